@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import (
@@ -67,13 +68,18 @@ class Strict(BaseModel):
             fields = cls.model_fields
             for key in data:
                 if key not in fields:
-                    typo = PydanticCustomError(
-                        "unknown_field", "{hint}", {"hint": unknown("field", str(key), fields)}
-                    )
+                    name = str(key)[:80]
                     raise ValidationError.from_exception_data(
-                        cls.__name__, [{"type": typo, "loc": (str(key)[:80],), "input": None}]
+                        cls.__name__, [{"type": _typo(cls, name), "loc": (name,), "input": None}]
                     )
         return data
+
+
+@lru_cache(maxsize=64)
+def _typo(model: type[BaseModel], name: str) -> PydanticCustomError:
+    """Cached, because a union tries each member: every valid workload is one member's typo."""
+    hint = unknown("field", name, model.model_fields)
+    return PydanticCustomError("unknown_field", "{hint}", {"hint": hint})
 
 
 class Named(Strict):

@@ -10,6 +10,7 @@ from optbench.spec.limits import Limits
 from optbench.spec.optimizers import OPTIMIZERS
 from optbench.spec.plan import make_plan
 from optbench.spec.plugins import PluginEntry, Plugins
+from optbench.spec.runs import RunSpec
 
 DIGITS = {"model": "mlp", "dataset": "digits", "epochs": 2}
 CIFAR = {"model": "lenet", "dataset": "cifar10"}
@@ -271,3 +272,11 @@ def test_a_bad_spec_names_the_field_and_the_mend(fields, field, mend):
         plan(**fields)
     assert refusal.value.faults[0].field == field
     assert mend in refusal.value.faults[0].message
+
+
+def test_reading_valid_runs_does_not_search_for_a_typo_in_each(monkeypatch):
+    document = {"workload": {"model": "mlp", "dataset": "digits"}, "optimizers": ["adam"]}
+    first, *others = (run.spec for run in make_plan(document, Catalog(), Limits())[1])
+    RunSpec.model_validate(first.model_dump())
+    monkeypatch.delattr("optbench.spec.errors.get_close_matches")
+    assert [RunSpec.model_validate(each.model_dump()) for each in others] == others
