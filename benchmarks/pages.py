@@ -1,6 +1,6 @@
 """How soon a large job shows its charts, and what its exports cost in time and memory.
 
-python -m benchmarks.pages [--sizes 1 10] [--database-url URL]
+python -m benchmarks.pages [--sizes 1 10] [--runs 10000] [--database-url URL]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from playwright.sync_api import sync_playwright
 
 from benchmarks.seeding import finish_at_once
@@ -23,13 +24,25 @@ RATES = [3e-3, 1e-3, 1e-4]
 ALL_DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('svg'))"
 
 
-def seed(settings, size):
+def long_runs(size):
     """A job of 90 runs, of 70,000 steps for each unit of `size`."""
     workload = {"model": "lenet", "dataset": "cifar10", "batch_size": [128, 256, 1024]}
-    spec = {
+    return {
         "workload": workload | {"steps": 70_000 * size},
         "optimizers": [{"name": name, "lr": RATES} for name in ("autosgm", "adam")],
     }
+
+
+def many_runs(runs):
+    rates = np.logspace(-4, -1, runs // 20).tolist()
+    return {
+        "workload": {"model": "mlp", "dataset": "digits", "steps": 200},
+        "optimizers": [{"name": name, "lr": rates} for name in ("autosgm", "adam")],
+        "seeds": 10,
+    }
+
+
+def seed(settings, spec):
     db = open_database(settings)
     token = create_token(db, "benchmark")
     job = submit(db, Submission("benchmark", spec), settings)
@@ -64,13 +77,13 @@ def peak_megabytes(process):
     return int(status.partition("VmHWM:")[2].split()[0]) // 1024
 
 
-def measure(size, database_url):
+def measure(title, spec, database_url):
     shared = {"database_url": database_url} if database_url else {}
     with tempfile.TemporaryDirectory() as folder, Deployment(folder, **shared) as deployment:
-        token, job_id = seed(Settings(home=deployment.home, **shared), size)
+        token, job_id = seed(Settings(home=deployment.home, **shared), spec)
         server, http = deployment.serve("--workers", 0), deployment.http(token)
         export = f"/v1/jobs/{job_id}/export?"
-        print(f"90 runs of {70_000 * size:,} steps")
+        print(title)
         for query in (
             "format=parquet",
             "format=parquet&series=train_loss",
@@ -86,8 +99,11 @@ def measure(size, database_url):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--sizes", type=int, nargs="*", default=[1, 10])
+    parser.add_argument("--runs", type=int, nargs="*", default=[10_000])
     parser.add_argument("--database-url", help="An empty Postgres database; by default SQLite.")
     arguments = parser.parse_args()
     for size in arguments.sizes:
-        measure(size, arguments.database_url)
+        measure(f"90 runs of {70_000 * size:,} steps", long_runs(size), arguments.database_url)
+    for runs in arguments.runs:
+        measure(f"{runs:,} runs of 200 steps", many_runs(runs), arguments.database_url)

@@ -18,16 +18,21 @@ from optbench.spec.runs import RunSpec
 from optbench.store.database import Database
 from optbench.store.errors import NotFound
 from optbench.store.jobs import find_job, plan_of
-from optbench.store.runs import get_run, job_runs, read_series, series_names
+from optbench.store.runs import get_run, read_series, remembered_job_runs, series_names
 from optbench.store.tables import RunRow
 
 _HAS_RESULT = RunRow.state.in_(("succeeded", "diverged")) & (RunRow.budget_steps > 0)
 
 
+def read_plan(db: Database, job_id: str) -> Plan:
+    with db.read() as session:
+        return plan_of(find_job(session, job_id))
+
+
 def read_results(db: Database, job_id: str) -> tuple[Plan, list[JobRun]]:
     with db.read() as session:
         job = find_job(session, job_id)
-        return plan_of(job), job_runs(session, job)
+        return plan_of(job), remembered_job_runs(session, job)
 
 
 def read_comparison(

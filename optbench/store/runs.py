@@ -1,16 +1,19 @@
 """Reading runs and their series."""
 
+import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
-from pydantic import Field
-from sqlalchemy import ColumnElement, Select, case, select, tuple_
+from pydantic import Field, TypeAdapter
+from sqlalchemy import ColumnElement, Row, Select, String, case, cast, select, tuple_
 from sqlalchemy.orm import Session
 
 from optbench.spec.fields import Strict, Text
 from optbench.spec.plan import Phase
 from optbench.spec.progress import Points
 from optbench.spec.results import LIVE, JobRun, Page, Run, RunState
+from optbench.spec.runs import Workload
 from optbench.store import chunks
 from optbench.store.database import Database, equal_where_given
 from optbench.store.errors import NotFound
@@ -19,14 +22,22 @@ from optbench.store.links import linked_run_ids
 from optbench.store.tables import IS_OPEN, JobRow, LinkRow, MarkRow, RunRow
 
 RUN_ID = r"^[0-9]{1,18}$"
+REMEMBERED_JOBS = 4
 
-_RUN_COLUMNS = [
-    RunRow.__table__.c[name]
-    for name in ("id", "spec", "state", "stop_reason", "error", "steps", "totals", "environment")
+# JSON comes as text, so that a row can be recognised before anything is spent on parsing it.
+_RUN_COLUMNS: list[Any] = [
+    *(RunRow.__table__.c[name] for name in ("id", "state", "stop_reason", "error", "steps")),
+    *(
+        cast(each, String).label(each.key)
+        for each in (RunRow.spec, RunRow.totals, RunRow.environment)
+    ),
 ]
 _LINK_COLUMNS = [
-    column for column in LinkRow.__table__.c if column.name not in ("job_id", "run_id")
+    cast(column, String).label("varied") if column.name == "varied" else column
+    for column in LinkRow.__table__.c
+    if column.name not in ("job_id", "run_id")
 ]
+_WORKLOAD: TypeAdapter[Workload] = TypeAdapter(Workload)
 
 
 class RunPaging(Strict):
@@ -109,6 +120,24 @@ def job_runs(session: Session, job: JobRow) -> list[JobRun]:
     return [_job_run(row) for row in session.execute(_linked_runs(job).order_by(LinkRow.position))]
 
 
+def remembered_job_runs(session: Session, job: JobRow) -> list[JobRun]:
+    """A page and each of its charts ask in turn. Every row is read; only a changed one is parsed.
+
+    Callers share the runs, and must not change them.
+    """
+    known = _parsed_rows(job.id)
+    rows = session.execute(_linked_runs(job).order_by(LinkRow.position))
+    parsed = {row: known.get(row) or _job_run(row) for row in rows}
+    known.clear()
+    known.update(parsed)
+    return list(parsed.values())
+
+
+@lru_cache(maxsize=REMEMBERED_JOBS)
+def _parsed_rows(job_id: str) -> dict[Row[Any], JobRun]:
+    return {}
+
+
 def runs_ended_since(
     db: Database, job_id: str, after: tuple[int, int], limit: int
 ) -> list[tuple[tuple[int, int], JobRun]]:
@@ -160,15 +189,24 @@ def _linked_runs(job: JobRow) -> Select[Any]:
 
 def _run_fields(row: Any) -> dict[str, Any]:
     untrained = {"summary": {}, "skipped_steps": 0, "cost": {"forward": 0, "backward": 0}}
+    spec = json.loads(row.spec)
     return {
         **untrained,
-        **row._mapping,
-        **row.totals,
-        **row.spec,
-        **row.spec["configuration"],
+        **row._asdict(),
+        **json.loads(row.totals),
+        **spec,
+        **spec["configuration"],
         "id": str(row.id),
+        "environment": json.loads(row.environment),
+        "workload": _shared_workload(json.dumps(spec["workload"])),
     }
 
 
+@lru_cache(maxsize=16)
+def _shared_workload(text: str) -> Workload:
+    """Its runs share it: a copy for each would add a third to their memory."""
+    return _WORKLOAD.validate_python(json.loads(text))
+
+
 def _job_run(row: Any) -> JobRun:
-    return JobRun.model_validate(_run_fields(row))
+    return JobRun.model_validate(_run_fields(row) | {"varied": json.loads(row.varied)})

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from optbench.spec.progress import Points, RunProgress
-from optbench.store import chunks, jobs, results, runs, users
+from optbench.spec.progress import Outcome, Points, RunProgress
+from optbench.store import chunks, control, jobs, leases, results, runs, users
 from optbench.store.errors import NotFound
 from optbench.store.tables import TokenRow
 from tests.store.team import spec
@@ -119,3 +119,44 @@ def test_the_local_token_is_private_and_lasts(team, tmp_path):
     token = users.local_token(team.db, tmp_path / "token")
     assert (tmp_path / "token").stat().st_mode & 0o777 == 0o600
     assert users.local_token(team.db, tmp_path / "token") == token
+
+
+def test_results_parse_only_the_runs_that_have_changed(team):
+    slot, job = team.slot(), team.submit(spec(optimizers=["adam", "backtracking"]))
+    _, before = results.read_results(team.db, job.id)
+    [trained] = (held := team.claim(slot)).runs
+    team.report(held, 0, 10)
+    _, after = results.read_results(team.db, job.id)
+    reused = {old.id: old is new for old, new in zip(before, after, strict=True)}
+    assert sorted(reused.values()) == [False, True]
+    assert not reused[str(trained.id)]
+
+
+def test_results_follow_every_change_of_a_job(team):
+    slot, job, owner = team.slot(), team.submit(spec()), users.Caller("owner", False)
+
+    def seen():
+        _, found = results.read_results(team.db, job.id)
+        assert found == team.runs(job)
+        return [(run.state, run.steps) for run in found]
+
+    assert seen() == [("queued", 0)]
+    team.report(held := team.claim(slot), 0, 10)
+    assert seen() == [("running", 10)]
+    team.report(held, 10, 20, number=2)
+    assert seen() == [("running", 20)]
+    control.cancel(team.db, owner, job.id)
+    assert seen() == [("cancelled", 20)]
+    leases.give_back(team.db, held.fence)
+    control.retry(team.db, owner, job.id, team.limits)
+    assert seen() == [("queued", 0)]
+    team.commit(team.claim(slot), 3, Outcome("failed", "error", "oops"))
+    assert seen() == [("failed", 3)]
+    control.retry(team.db, owner, job.id, team.limits)
+    team.drain(slot)
+    assert seen() == [("succeeded", 100)]
+    control.add_seeds(team.db, owner, job.id, 1, team.limits)
+    assert seen() == [("succeeded", 100), ("queued", 0)]
+    control.delete_job(team.db, owner, job.id)
+    with pytest.raises(NotFound):
+        seen()

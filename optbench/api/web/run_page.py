@@ -56,5 +56,5 @@ def run_chart(
 
 
 def _colour(db: Database, query: RunChartQuery) -> str:
-    colours = entry_colours(results.read_results(db, query.job)[0]) if query.job else {}
+    colours = entry_colours(results.read_plan(db, query.job)) if query.job else {}
     return colours.get(query.label or "", COLOURS[0])
