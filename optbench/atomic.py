@@ -1,6 +1,6 @@
 """Files that a crash cannot leave half written."""
 
-import uuid
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,13 +8,20 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that appears whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.part")
+def staging(path: Path) -> Iterator[Path]:
+    """A path to write at, which becomes `path` unless the block raises."""
+    # The sweep reads a checkpoint's fence from the start of its name. The whole might be too long.
+    partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(8)}.part")
     try:
-        with partial.open("wb") as file:
-            yield file
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with staging(path) as partial, partial.open("wb") as file:
+        yield file

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from sqlalchemy import select
 
+from optbench.atomic import staging
 from optbench.settings import Settings
 from optbench.spec.errors import SpecError
 from optbench.store.database import Database
@@ -125,14 +125,10 @@ def upload_key(content: str) -> str:
 
 
 def _copy_durably(file: Path, target: Path) -> None:
-    partial = target.with_name(f"{target.name}.{secrets.token_hex(4)}.part")
-    try:
+    with staging(target) as partial:
         shutil.copyfile(file, partial)
         _sync(partial)
-        partial.replace(target)
-        _sync(target.parent)
-    finally:
-        partial.unlink(missing_ok=True)
+    _sync(target.parent)
 
 
 def _sync(path: Path) -> None:

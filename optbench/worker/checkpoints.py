@@ -1,9 +1,10 @@
 """Moving checkpoints and uploads between a trainer's disk and the artifact store."""
 
 import hashlib
-import secrets
+from contextlib import suppress
 from pathlib import Path
 
+from optbench.atomic import staging
 from optbench.spec.progress import RunProgress
 from optbench.store.artifacts import Artifacts, upload_key
 from optbench.store.leases import Checkpoint, totals_of
@@ -28,12 +29,9 @@ def fetch_upload(artifacts: Artifacts, content: str, folder: Path) -> None:
     file = folder / f"{content}.npz"
     if not file.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        partial = file.with_suffix(f".{secrets.token_hex(4)}.part")
-        try:
-            if artifacts.get(upload_key(content), partial):
-                partial.replace(file)
-        finally:
-            partial.unlink(missing_ok=True)
+        with suppress(LookupError), staging(file) as partial:
+            if not artifacts.get(upload_key(content), partial):
+                raise LookupError
 
 
 def _sha256(file: Path) -> str:
