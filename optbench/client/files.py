@@ -9,7 +9,9 @@ from typing import Any
 
 from optbench.client.errors import Invalid
 from optbench.spec.datasets import FORMATS
+from optbench.spec.errors import SpecError
 from optbench.spec.exports import SUFFIXES
+from optbench.spec.suffixes import format_by_suffix
 
 FilePath = str | os.PathLike[str]
 Spec = FilePath | Mapping[str, Any]
@@ -48,10 +50,10 @@ def export_format(path: Path) -> str:
 
 
 def _format_by_suffix(path: Path, formats: Mapping[str, str]) -> str:
-    if found := formats.get(path.suffix.lower()):
-        return found
-    mend = f"give one, or end the name in {', '.join(formats)}"
-    raise Invalid(f"format: cannot tell the format of {path.name!r}; {mend}", 422)
+    try:
+        return format_by_suffix(path.name, formats)
+    except SpecError as error:  # callers catch the client's own errors
+        raise Invalid(str(error), 422) from None
 
 
 def destination(path: Path) -> Path:

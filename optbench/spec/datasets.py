@@ -1,10 +1,10 @@
 """The built-in data sets, as far as a spec needs to know them."""
 
-from pathlib import PurePath
 from typing import Literal
 
 from optbench.spec.errors import SpecError, within
 from optbench.spec.fields import Count, Fraction, Named, Strict, Text
+from optbench.spec.suffixes import format_by_suffix
 
 # `reconstruction` is never a data set's own task: an autoencoder makes it of any inputs.
 Task = Literal["classification", "regression", "language", "reconstruction"]
@@ -56,14 +56,7 @@ class UploadOptions(Strict):
     @staticmethod
     def format_of(file_name: str) -> UploadFormat:
         """The format that a file's name stands for."""
-        suffix = PurePath(file_name).suffix.lower()
-        if suffix not in FORMATS:
-            raise SpecError(
-                "format",
-                f"cannot tell the format of {file_name[:80]!r}; "
-                f"give one, or end the name in {', '.join(FORMATS)}",
-            )
-        return FORMATS[suffix]
+        return format_by_suffix(file_name, FORMATS)
 
 
 class DatasetChoice(Strict):
