@@ -11,15 +11,14 @@ from optbench.cli.specs import Spec
 from optbench.client import Client, Invalid, Job
 from optbench.spec.comparison import Report
 from optbench.spec.errors import Fault, SpecError
+from optbench.spec.job import require_mapping
 from optbench.spec.limits import Limits
 from optbench.spec.listing import Upload
 
 
 def submit_spec(client: Client, spec: Spec) -> Job:
     document = Uploader(partial(_look, client, spec.document), partial(_add, client)).resolve(spec)
-    if not isinstance(document, dict):  # the client would take text for a path
-        raise SpecError("", "a spec is a mapping with `workload` and `optimizers`")
-    return client.submit(document)
+    return client.submit(require_mapping(document))  # the client would take text for a path
 
 
 def report_of(job: Job, **compared: Any) -> Report:

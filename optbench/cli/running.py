@@ -51,6 +51,9 @@ def run_spec(
 def _train(
     settings: Settings, spec: Spec, trainers: Sequence[Trainer], has_plugins: bool
 ) -> "Report | None":
+    from optbench.spec.job import job_spec_of
+
+    job_spec_of(spec.document)
     # What plugins offer is known only once the trainers are up.
     is_checked = has_plugins or bool(entry_points(group="optbench.plugins"))
     is_checked = is_checked or _needs_only_built_ins(spec.document, settings)

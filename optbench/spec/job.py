@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from optbench.spec.errors import SpecError, within
 from optbench.spec.fields import Count, Named, NonNegative, Positive, Real, Strict, Text, Whole
 from optbench.spec.runs import DeviceType, NoDecay, Precision
 from optbench.spec.schedules import Schedule
@@ -184,6 +185,18 @@ class JobSpec(Strict):
     def time_limit_seconds(self) -> float | None:
         match = _DURATION.fullmatch(self.time_limit or "")
         return float(match[1]) * _SECONDS[match[2]] if match else None
+
+
+def require_mapping(document: Any) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        raise SpecError("", "a spec is a mapping with `workload` and `optimizers`")
+    return document
+
+
+def job_spec_of(document: Any) -> JobSpec:
+    """Raises SpecError for the faults that no catalogue could mend."""
+    with within():
+        return JobSpec.model_validate(require_mapping(document))
 
 
 class MoreSeeds(Strict):

@@ -11,7 +11,7 @@ from optbench.spec.catalog import Catalog
 from optbench.spec.entries import Candidate, EntryGrid, PlannedEntry
 from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.grids import Grid
-from optbench.spec.job import JobSpec
+from optbench.spec.job import JobSpec, job_spec_of
 from optbench.spec.limits import Limits
 from optbench.spec.runs import FunctionWorkload, ModelWorkload, RunSpec, Workload
 from optbench.spec.workloads import PlannedWorkload, expand_workload, require_metric, workload_grid
@@ -58,10 +58,7 @@ class PlannedRun(NamedTuple):
 
 def make_plan(document: Any, catalog: Catalog, limits: Limits) -> tuple[Plan, list[PlannedRun]]:
     """The plan and the runs of its first stage. Raises SpecError."""
-    if not isinstance(document, dict):
-        raise SpecError("", "a spec is a mapping with `workload` and `optimizers`")
-    with within():
-        spec = JobSpec.model_validate(document)
+    spec = job_spec_of(document)
     entry_grids = _entry_grids(spec, catalog)
     grids = _workload_grids(spec, catalog)
     runs = _count_runs(spec, grids, entry_grids, limits)

@@ -118,6 +118,23 @@ def test_a_bad_spec_exits_with_2_and_stores_nothing(here, text, complaint):
     assert not here.home.exists()
 
 
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("[Descent]", "a spec is a mapping"),
+        ("workload: {model: mlp, dataset: digits}\noptimisers: [Descent]", "mean 'optimizers'"),
+        ("workload: {model: mlp, dataset: digits}\noptimizers: [Descent]\nseeds: 0", "seeds:"),
+    ],
+)
+def test_a_malformed_spec_is_refused_without_waiting_for_its_plugin(here, text, complaint):
+    command = write_spec(here)
+    (here.folder / "spec.json").write_text(text)
+    ended = here.run(*command)
+    assert (ended.returncode, ended.stdout) == (2, "")
+    assert complaint in ended.stderr
+    assert not here.home.exists()
+
+
 def interrupt_and_resume(here, sign, **settings):
     """The interrupted process, and how many steps the two processes took together."""
     diary = here.folder / "diary"
