@@ -155,8 +155,8 @@ def test_options_settle_what_is_ambiguous(upload, loaded):
         (CLEAN.replace("980", "NaN"), {}, "row 4, column 'mass'"),
         (CLEAN.replace("980", "1e39"), {}, "row 4, column 'mass'.*finite"),
         (CLEAN.replace("emu", "N/A"), {}, "row 6, column 'label'"),
-        (CLEAN.replace("emu", "Cat"), {}, "row 6, column 'label'.*another way"),
-        (CLEAN.replace("emu", "cat."), {}, "row 6, column 'label'.*another way"),
+        (CLEAN.replace("emu", "Cat"), {}, "row 6, column 'label'.*spelled 'cat'"),
+        (CLEAN.replace("emu", "cat."), {}, "row 6, column 'label'.*spelled 'cat'"),
         (CLEAN.replace("980", "9,80"), {}, "row 4 .* has 5 cells"),
         (CLEAN + "Total,1,2,3\n", {}, "row 7 is a total"),
         (SEMICOLONS.replace("1,5", "1.5"), {}, "row 4, column 'change'.*decimal mark"),
@@ -290,3 +290,10 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(upload, format, pla
     except SpecError:
         return
     assert info.train_size + info.test_size >= 2
+
+
+@pytest.mark.parametrize("spelling", ["Cat", "cat\0", "c\u200bat", "\ufeffcat", "ca\xadt"])
+def test_a_class_that_looks_like_another_is_refused_with_both_spellings(upload, spelling):
+    with pytest.raises(SpecError) as refusal:
+        upload(CLEAN.replace("cat", spelling, 1))
+    assert f"row 4, column 'label': 'cat' is also spelled {spelling!r};" in str(refusal.value)

@@ -1,5 +1,6 @@
 """A table's columns as features and targets."""
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from optbench.spec.errors import SpecError
 MOST_CATEGORIES = 256
 IDENTIFIERS = {"id", "index", "unnamed: 0"}
 MISSING = r"(?i)|#?n/a|na|nan|null|\?"
+INVISIBLE = {"Cc", "Cf"}  # Unicode's controls and formatting marks
 
 
 class Categories(NamedTuple):
@@ -82,15 +84,20 @@ def _categories(column: Column, most: int, declared: bool) -> Categories:
     ]
     index = column.by_row(np.asarray(encoded.indices))
     if not declared:
-        first: dict[str, str] = {}
-        respelled = np.array([first.setdefault(key(n).rstrip("."), n) != n for n in names])
-        replace(column, values=encoded.dictionary, index=index).refuse(
-            respelled,
-            "is also spelled another way; use one spelling, or name the column in `categorical`",
-        )
+        _require_one_spelling(replace(column, values=encoded.dictionary, index=index), names)
     ordered = sorted(set(names), key=lambda name: (key(name), name))
     codes = {name: code for code, name in enumerate(ordered)}
     return Categories(np.array([codes[name] for name in names], np.int32)[index], len(codes))
+
+
+def _require_one_spelling(column: Column, names: list[str]) -> None:
+    """`names` are its distinct values. One that only looks like another would be a new class."""
+    first: dict[str, str] = {}
+    for place, name in enumerate(names):
+        visible = "".join(each for each in name if unicodedata.category(each) not in INVISIBLE)
+        if (other := first.setdefault(key(visible).rstrip("."), name)) != name:
+            mend = "use one spelling, or name the column in `categorical`"
+            column.refuse(np.arange(len(names)) == place, f"is also spelled {other[:40]!r}; {mend}")
 
 
 def _matrix(features: Iterable[Array | Categories], rows: int, max_bytes: int) -> Array:
