@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import sys
 
 import typer
 
@@ -23,5 +25,7 @@ app.add_typer(tokens.app, name="token")
 
 def main() -> None:
     atexit.register(gc.freeze)  # collecting every module's objects would delay the exit by 0.2 s
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding has a verdict's ± and −
+        sys.stdout.reconfigure(errors="backslashreplace")
     with exit_statuses():
         app(prog_name="optbench")

@@ -183,6 +183,30 @@ def test_a_data_file_beside_the_spec_is_trained_on(here):
     assert run["summary"]["test_accuracy"] == 1
 
 
+def test_a_spec_that_its_data_refutes_runs_once_it_is_mended(here):
+    rows = "".join(f"{i / 7},{i / 3}\n" for i in range(50))
+    (here.folder / "line.csv").write_text(f"x,target\n{rows}")
+    spec = here.folder / "spec.yaml"
+    text = "workload: {model: mlp, dataset: line.csv, batch_size: 500}\noptimizers: [adam]"
+    spec.write_text(text)
+    refused = here.run("submit", spec)
+    assert refused.returncode == 2
+    assert "only 36 examples" in refused.stderr
+    spec.write_text(text.replace("500", "5"))
+    assert here.run("submit", spec).returncode == 0
+    assert len(list((here.home / "artifacts" / "uploads").iterdir())) == 1
+
+
+def test_a_verdict_is_printed_in_an_encoding_that_lacks_its_characters(here):
+    here.environment["PYTHONIOENCODING"] = "ascii"
+    (spec := here.folder / "spec.yaml").write_text(
+        "workload: {function: rosenbrock, steps: 5}\noptimizers: [{name: adam, label: σgd}]"
+    )
+    ended = here.run("run", spec)
+    assert ended.returncode == 0, ended.stderr
+    assert r"\u03c3gd" in ended.stdout
+
+
 def test_submitting_with_nothing_to_train_it_says_so(here):
     ended = here.run("submit", "armijo-examples")
     assert re.fullmatch(r"[0-9a-f]{16}\n", ended.stdout)
