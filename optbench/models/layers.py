@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import init
 
+from optbench.models.kernels.cpu.dense import BlockAffine
+from optbench.models.kernels.cpu.pooled import BlockConvolution
 from optbench.models.kernels.dense import affine
 from optbench.models.kernels.norm import Twins, normalise
 from optbench.models.kernels.pooled import pooled_convolution
@@ -39,6 +41,30 @@ class Linear:
         return y if x.dim() == 3 else y.unflatten(1, x.shape[1:-1])
 
 
+class FullyConnected:
+    """A linear layer on all of an example's numbers, with or without ReLU."""
+
+    def __init__(
+        self,
+        model: WideModel,
+        name: str,
+        inputs: int,
+        outputs: int,
+        relu: bool,
+        kind: Kind = "weight",
+    ) -> None:
+        self.linear, self.relu = Linear(model, name, inputs, outputs, kind), relu
+
+    def __call__(self, x: Tensor, state: State) -> Tensor:
+        y = self.linear(x if x.dim() == 3 else x.contiguous().flatten(2), state)
+        return y.relu() if self.relu else y
+
+    def on_blocks(self, x: Tensor, state: State) -> Tensor:
+        weight, bias = state.parameters[self.linear.weight], state.parameters[self.linear.bias]
+        y: Tensor = BlockAffine.apply(x.flatten(2, -2), weight, bias, self.relu)
+        return y
+
+
 class PooledConvolution:
     """A convolution without padding, ReLU, and 2×2 pooling."""
 
@@ -50,6 +76,11 @@ class PooledConvolution:
     def __call__(self, x: Tensor, state: State) -> Tensor:
         weight, bias = state.parameters[self.weight], state.parameters[self.bias]
         return pooled_convolution(x, weight, bias, self.pool)
+
+    def on_blocks(self, x: Tensor, state: State) -> Tensor:
+        weight, bias = state.parameters[self.weight], state.parameters[self.bias]
+        y: Tensor = BlockConvolution.apply(x, weight, bias, self.pool)
+        return y
 
 
 class _Norm:

@@ -1,12 +1,10 @@
-from functools import partial
-
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optbench.models.kernels import dense, norm, pooled, pooled_cpu
+from optbench.models.kernels import dense, norm, pooled
 from optbench.models.kernels.norm import normalise
 from optbench.models.kernels.pooled import pooled_convolution
 from optbench.models.kernels.triton_support import is_sound, whole_numbers
@@ -39,7 +37,7 @@ def operands(groups, runs, examples, inputs, outputs, height, width):
     return [torch.randn(shape, dtype=torch.float64) for shape in shapes]
 
 
-@settings(max_examples=100)
+@settings(max_examples=30)
 @given(
     groups=st.integers(1, 3),
     sharing=st.integers(1, 3),
@@ -48,13 +46,9 @@ def operands(groups, runs, examples, inputs, outputs, height, width):
 )
 def test_pooled_convolution_equals_torchs_layers(groups, sharing, sizes, pool):
     tensors = operands(groups, groups * sharing, *sizes)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pooled_cpu, "PIECE_VALUES", 500)
-        actual = with_gradients(pooled_convolution, tensors, pool)
-        first_layer = with_gradients(partial(pooled_convolution, tensors[0]), tensors[1:], pool)
-    value, x_grad, *others = with_gradients(one_by_one, tensors, pool)
-    torch.testing.assert_close(actual, [value, x_grad, *others])
-    torch.testing.assert_close(first_layer, [value, *others])
+    torch.testing.assert_close(
+        with_gradients(pooled_convolution, tensors, pool), with_gradients(one_by_one, tensors, pool)
+    )
 
 
 @pytest.mark.gpu

@@ -1,0 +1,215 @@
+"""What a CPU kernel is written in. Running it once, on these values, writes its LLVM code.
+
+As in Triton, Python's own loops and lists unroll, and only `Program.loop` is left at run time.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, product
+from math import ceil, prod
+from operator import mul
+
+from llvmlite import ir
+
+BIT, MASK, INT32, INT64 = map(ir.IntType, (1, 16, 32, 64))
+POINTER = ir.PointerType()
+# With 64 bytes each, this is half of the smallest stack that a thread gets.
+MOST_LOCAL_VECTORS = 4096
+
+
+@dataclass(frozen=True)
+class Index:
+    """A constant plus multiples of loop counters. Its `most` lets every access be checked."""
+
+    terms: tuple[tuple[ir.Value, int], ...]
+    constant: int
+    most: int
+
+    def __add__(self, other: "Place") -> "Index":
+        other = _index(other)
+        return Index(
+            self.terms + other.terms, self.constant + other.constant, self.most + other.most
+        )
+
+    def __mul__(self, factor: int) -> "Index":
+        terms = tuple((counter, multiple * factor) for counter, multiple in self.terms)
+        return Index(terms, self.constant * factor, self.most * factor)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+Place = Index | int
+Tile = list[Place]
+"""Neighbouring places."""
+
+
+def _index(place: Place) -> Index:
+    return place if isinstance(place, Index) else Index((), place, place)
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A number in each lane. A comparison gives a mask: a truth value in each lane."""
+
+    builder: ir.IRBuilder
+    value: ir.Value
+
+    def __add__(self, other: "Vector | float") -> "Vector":
+        return self._new(self.builder.fadd(self.value, self._like(other), flags=["contract"]))
+
+    def __mul__(self, other: "Vector | float") -> "Vector":
+        return self._new(self.builder.fmul(self.value, self._like(other), flags=["contract"]))
+
+    def __le__(self, other: "Vector | float") -> "Vector":
+        return self._new(self.builder.fcmp_ordered("<=", self.value, self._like(other)))
+
+    def __gt__(self, other: "Vector | float") -> "Vector":
+        return self._new(self.builder.fcmp_ordered(">", self.value, self._like(other)))
+
+    def __and__(self, other: "Vector") -> "Vector":
+        return self._new(self.builder.and_(self.value, other.value))
+
+    def __or__(self, other: "Vector") -> "Vector":
+        return self._new(self.builder.or_(self.value, other.value))
+
+    def __invert__(self) -> "Vector":
+        return self._new(self.builder.not_(self.value))
+
+    def is_nan(self) -> "Vector":
+        return self._new(self.builder.fcmp_unordered("uno", self.value, self.value))
+
+    def passes_relu(self) -> "Vector":
+        """As in torch, NaN does: it is how a run is found to have diverged."""
+        return ~(self <= 0)
+
+    def where(self, mask: "Vector", other: "Vector | float" = 0) -> "Vector":
+        return self._new(self.builder.select(mask.value, self.value, self._like(other)))
+
+    def shuffled(self, other: "Vector", lanes: Sequence[int]) -> "Vector":
+        """The lanes of `other` are numbered after its own."""
+        chosen = ir.VectorType(INT32, len(lanes))([*lanes])
+        return self._new(self.builder.shuffle_vector(self.value, other.value, chosen))
+
+    def total(self) -> "Vector":
+        """The sum, as a vector of one lane."""
+        if not (half := self.value.type.count // 2):
+            return self
+        low, high = (self.shuffled(self, range(start, start + half)) for start in (0, half))
+        return (low + high).total()
+
+    def _new(self, value: ir.Value) -> "Vector":
+        return Vector(self.builder, value)
+
+    def _like(self, other: "Vector | float") -> ir.Value:
+        return other.value if isinstance(other, Vector) else self.value.type(float(other))
+
+
+class Program:
+    def __init__(self, builder: ir.IRBuilder, number: ir.Type, lanes: int, registers: int) -> None:
+        self.builder, self.number, self.lanes, self.registers = builder, number, lanes, registers
+        self.zero = Vector(builder, ir.VectorType(number, lanes)(None))
+
+    def loop(self, count: int) -> Iterator[Index]:
+        """`range` at run time. The body is traced once, and must not be left early."""
+        if not count:
+            return
+        builder, before = self.builder, self.builder.block
+        body, after = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        counter = builder.phi(INT64)
+        yield Index(((counter, 1),), 0, count - 1)
+        following = builder.add(counter, INT64(1))
+        counter.add_incoming(INT64(0), before)
+        counter.add_incoming(following, builder.block)
+        builder.cbranch(builder.icmp_signed("<", following, INT64(count)), body, after)
+        builder.position_at_end(after)
+
+    def loops(self, *counts: int) -> Iterator[tuple[Index, ...]]:
+        """Nested, with the last one innermost."""
+        if not counts:
+            yield ()
+            return
+        for outer in self.loop(counts[0]):
+            for inner in self.loops(*counts[1:]):
+                yield outer, *inner
+
+    def tiles(self, count: int, size: int) -> Iterator[Tile]:
+        for number in self.loop(count // size):
+            yield [number * size + place for place in range(size)]
+        if count % size:
+            yield [*range(count - count % size, count)]
+
+    def even_tiles(self, count: int, most: int) -> Iterator[Tile]:
+        """A short last tile would have too few sums to keep the multipliers busy."""
+        return self.tiles(count, ceil(count / ceil(count / most)))
+
+    def local(self, *shape: int) -> "Array":
+        """Vectors on the stack. Where only constants index them, they become registers."""
+        assert prod(shape) <= MOST_LOCAL_VECTORS
+        with self.builder.goto_entry_block():
+            pointer = self.builder.alloca(ir.ArrayType(self.zero.value.type, prod(shape)))
+        pointer.type = POINTER  # llvmlite would hold it to the array's own type
+        strides = [*accumulate([self.lanes, *shape[:0:-1]], mul, initial=1)][::-1]
+        return Array(self, pointer, self.number, (*shape, self.lanes), strides)
+
+    def zeros(self, *shape: int) -> "Array":
+        array = self.local(*shape)
+        for place in product(*map(range, shape)):
+            array[place] = self.zero
+        return array
+
+
+Places = Place | tuple[Place | Tile, ...]
+
+
+@dataclass(frozen=True)
+class Array:
+    """Its last index says what is in the lanes: all of that dimension if it is left out, a tile's
+    numbers, or one number in every lane. An array of int16 holds a mask in each element.
+    """
+
+    program: Program
+    pointer: ir.Value
+    element: ir.Type
+    shape: Sequence[int]
+    strides: Sequence[int]
+
+    def __getitem__(self, places: Places) -> Vector:
+        builder, lanes = self.program.builder, self.program.lanes
+        pointer, count = self._locate(places)
+        if self.element == MASK:
+            bits = builder.trunc(builder.load(pointer, typ=MASK), ir.IntType(lanes))
+            return Vector(builder, builder.bitcast(bits, ir.VectorType(BIT, lanes)))
+        kind = ir.VectorType(self.element, count)
+        loaded = Vector(builder, builder.load(pointer, typ=kind, align=1))
+        if count == lanes:
+            return loaded
+        return loaded.shuffled(loaded, [min(lane, count - 1) for lane in range(lanes)])
+
+    def __setitem__(self, places: Places, vector: Vector) -> None:
+        builder, lanes = self.program.builder, self.program.lanes
+        pointer, count = self._locate(places)
+        if self.element == MASK:
+            value = builder.zext(builder.bitcast(vector.value, ir.IntType(lanes)), MASK)
+        else:
+            value = (vector if count == lanes else vector.shuffled(vector, range(count))).value
+        builder.store(value, pointer, align=1)
+
+    def _locate(self, places: Places) -> tuple[ir.Value, int]:
+        """The address, and how many elements from there are meant."""
+        places = places if isinstance(places, tuple) else (places,)
+        if len(places) < len(self.shape):
+            places = (*places, [*range(self.program.lanes)])
+        tiles = [each if isinstance(each, list) else [each] for each in places]
+        assert len(tiles[-1]) == 1 or self.strides[-1] == 1
+        offset = _index(0)
+        for tile, size, stride in zip(tiles, self.shape, self.strides, strict=True):
+            assert _index(tile[0]).constant >= 0
+            assert _index(tile[-1]).most < size
+            offset += tile[0] * stride
+        builder, pointer = self.program.builder, self.pointer
+        steps = [builder.mul(counter, INT64(multiple)) for counter, multiple in offset.terms]
+        for step in [*steps, INT64(offset.constant)]:
+            pointer = builder.gep(pointer, [step], source_etype=self.element)
+        return pointer, len(tiles[-1])
