@@ -11,19 +11,37 @@ from optbench.spec.datasets import Task
 FEW_CLASSES = 32
 
 
-def mean_losses(task: Task, outputs: Tensor, batch: Examples) -> Tensor:
-    """Cross-entropy in nats or squared error, [K], in float32 or better."""
+def mean_losses(task: Task, outputs: Tensor, batch: Examples, grad: Tensor | None = None) -> Tensor:
+    """Cross-entropy in nats or squared error, [K], in float32 or better.
+
+    A pass without autograd gives `grad`, [K, N, outputs], to be filled with their gradient.
+    """
     outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
     if task in ("regression", "reconstruction"):
         wanted = (batch.targets if task == "regression" else batch.inputs).flatten(1)
         _require(outputs[0].numel() == wanted.shape[1], outputs, "one number for each target")
-        return (outputs.flatten(1) - for_each_run(wanted, len(outputs))).square().mean(1)
+        return _squared_error(outputs.flatten(1), for_each_run(wanted, len(outputs)), grad)
     _require(outputs.shape[1:-1] == batch.targets.shape[1:], outputs, "scores for each label")
-    scores, labels = outputs.flatten(1, -2), for_each_run(batch.targets.flatten(1), len(outputs))
-    if scores.shape[2] < FEW_CLASSES:
-        chosen = scores.mT.log_softmax(1).gather(1, labels.unsqueeze(1))
-    else:
-        chosen = scores.log_softmax(2).gather(2, labels.unsqueeze(2))
+    labels = for_each_run(batch.targets.flatten(1), len(outputs))
+    return _cross_entropy(outputs.flatten(1, -2), labels, grad)
+
+
+def _squared_error(outputs: Tensor, wanted: Tensor, grad: Tensor | None) -> Tensor:
+    errors = outputs - wanted
+    if grad is not None:
+        torch.mul(errors.view(grad.shape), 2 / errors.shape[1], out=grad)
+    return errors.square().mean(1)
+
+
+def _cross_entropy(scores: Tensor, labels: Tensor, grad: Tensor | None) -> Tensor:
+    (_, count, classes), dim = scores.shape, 2
+    if classes < FEW_CLASSES:
+        scores, dim = scores.mT, 1
+    logs, labels = scores.log_softmax(dim), labels.unsqueeze(dim)
+    chosen = logs.gather(dim, labels)
+    if grad is not None:
+        slopes = torch.exp(logs, out=grad.mT if dim == 1 else grad)
+        slopes.scatter_(dim, labels, chosen.expm1()).div_(count)
     return chosen.mean((1, 2)).neg()
 
 

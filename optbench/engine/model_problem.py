@@ -15,8 +15,10 @@ from optbench.engine.examples import Examples
 from optbench.engine.losses import correct_counts, mean_losses
 from optbench.engine.protocols import Layer
 from optbench.engine.randomness import Purpose, generator, seed_initial_weights
+from optbench.engine.recorded import RecordedGradients
 from optbench.engine.resources import Resources
 from optbench.models import State, WideModel, build_model
+from optbench.models.chain import Chain
 from optbench.models.plain import PlainModel
 from optbench.spec.runs import ModelWorkload
 
@@ -45,6 +47,11 @@ class ModelProblem:
         self.weights, self.buffers = _initial_state(self._model, seeds, device)
         self.grads = torch.zeros_like(self.weights)
         self._leaves = [view.detach().requires_grad_() for view in self._views(self.weights)]
+        self._recorded = None
+        if isinstance(self._model, Chain) and device.type == "cpu" and not self._bf16:
+            self._recorded = RecordedGradients(
+                self._model, self._task, self.weights, self.grads, self._views
+            )
         self._piece = self._model.piece * (GPU_PIECE_FACTOR if device.type == "cuda" else 1)
         self.deterministic = self._batches.always_the_same
         self.gains_from_threads = (
@@ -68,29 +75,41 @@ class ModelProblem:
 
     def _gradient_pass(self, moves_buffers: bool, rows: slice | None) -> Tensor:
         buffers = self.buffers if moves_buffers else self._copied_buffers(rows)
+        differentiate = self._recorded or partial(self._by_autograd, buffers=buffers)
+        first, *others = self._pieces(rows)
+        total = differentiate(first, rows)
+        if others:
+            grads, share = self.grads if rows is None else self.grads[rows], self._share(first)
+            total, summed = total * share, grads * share
+            for piece in others:
+                self.sign_of_life()
+                total.add_(differentiate(piece, rows), alpha=self._share(piece))
+                summed.add_(grads, alpha=self._share(piece))
+            grads.copy_(summed)
+        return total
+
+    def _by_autograd(self, batch: Examples, rows: slice | None, buffers: list[Tensor]) -> Tensor:
         leaves, grads = self._leaves, self.grads
         if rows is not None:
             leaves, grads = [leaf.detach()[rows].requires_grad_() for leaf in leaves], grads[rows]
-        total = None
         with torch.enable_grad():
-            for loss in self._shares_of_loss(State(leaves, buffers, True), rows):
-                found = torch.autograd.grad(loss.sum(), leaves, materialize_grads=True)
-                parts = [grad.reshape(len(grads), -1) for grad in found]
-                if total is None:
-                    torch.cat(parts, 1, out=grads)
-                    total = loss.detach()
-                else:
-                    grads += torch.cat(parts, 1)
-                    total += loss.detach()
-        assert total is not None
-        return total
+            loss = self._losses(batch, State(leaves, buffers, True), rows)
+            found = torch.autograd.grad(loss.sum(), leaves, materialize_grads=True)
+        torch.cat([grad.reshape(len(grads), -1) for grad in found], 1, out=grads)
+        return loss.detach()
 
     @torch.no_grad()
     def loss(self, weights: Tensor, runs: Tensor | None = None) -> Tensor:
         self.sign_of_life()
         state = State(self._views(weights), self._copied_buffers(runs), True)
-        first, *others = self._shares_of_loss(state, runs)
-        return sum(others, first)
+        first, *others = self._pieces(runs)
+        total = self._losses(first, state, runs)
+        if others:
+            total *= self._share(first)
+        for piece in others:
+            self.sign_of_life()
+            total.add_(self._losses(piece, state, runs), alpha=self._share(piece))
+        return total
 
     def other_batches(self, count: int) -> Iterator[None]:
         try:
@@ -107,7 +126,8 @@ class ModelProblem:
         self._refreshed = self._copied_buffers(None)
         for _ in self.other_batches(REFRESHING_BATCHES):
             self.sign_of_life()
-            [*self._shares_of_loss(State(self._leaves, self._refreshed, True), None)]
+            (batch,) = self._pieces(None)
+            self._losses(batch, State(self._leaves, self._refreshed, True), None)
 
     def traced(self) -> dict[str, Tensor]:
         return {}
@@ -142,23 +162,24 @@ class ModelProblem:
         if draw is not self._draw:
             self._draw, self._batch = draw, None
 
-    def _shares_of_loss(self, state: State, rows: Tensor | slice | None) -> Iterator[Tensor]:
-        """Terms that sum to the loss. Where examples cannot affect each other, a batch is split."""
+    def _pieces(self, rows: Tensor | slice | None) -> list[Examples]:
+        """The step's batch. Where examples cannot affect each other, a large one is split."""
         if self._batch is None:
             self._batch = self._batches.gather(self._draw)
-        batch, size = self._batch, self._draw.shape[2]
+        batch = self._batch
         if rows is not None and len(batch.inputs) > 1:
             every = torch.arange(len(self.weights), device=self._device)
             groups = every[rows] // (len(every) // len(batch.inputs))
             batch = Examples(batch.inputs[groups], batch.targets[groups])
-        if size <= self._piece or self.buffers or not self._model.built_in:
-            yield mean_losses(self._task, self._forward(batch.inputs, state, rows), batch)
-            return
-        for parts in zip(*(part.split(self._piece, 1) for part in batch), strict=True):
-            self.sign_of_life()
-            piece = Examples(*parts)
-            loss = mean_losses(self._task, self._forward(piece.inputs, state, rows), piece)
-            yield loss * (piece.inputs.shape[1] / size)
+        if self._draw.shape[2] <= self._piece or self.buffers or not self._model.built_in:
+            return [batch]
+        return [*map(Examples, *(part.split(self._piece, 1) for part in batch))]
+
+    def _share(self, piece: Examples) -> float:
+        return piece.inputs.shape[1] / self._draw.shape[2]
+
+    def _losses(self, batch: Examples, state: State, rows: Tensor | slice | None) -> Tensor:
+        return mean_losses(self._task, self._forward(batch.inputs, state, rows), batch)
 
     def _forward(self, inputs: Tensor, state: State, rows: Tensor | slice | None) -> Tensor:
         if not self._model.built_in:

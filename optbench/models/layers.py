@@ -1,5 +1,6 @@
 """The layers of torch.nn, made wide, with their default initialisation."""
 
+from collections.abc import Sequence
 from functools import partial
 from math import prod, sqrt
 
@@ -8,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import init
 
-from optbench.models.kernels.cpu.dense import BlockAffine
-from optbench.models.kernels.cpu.pooled import BlockConvolution
+from optbench.models.kernels.cpu.dense import affine_on_blocks
+from optbench.models.kernels.cpu.pooled import pooled_convolution_on_blocks
+from optbench.models.kernels.cpu.tape import Node, Tape
 from optbench.models.kernels.dense import affine
 from optbench.models.kernels.norm import Twins, normalise
 from optbench.models.kernels.pooled import pooled_convolution
@@ -59,10 +61,10 @@ class FullyConnected:
         y = self.linear(x if x.dim() == 3 else x.contiguous().flatten(2), state)
         return y.relu() if self.relu else y
 
-    def on_blocks(self, x: Tensor, state: State) -> Tensor:
-        weight, bias = state.parameters[self.linear.weight], state.parameters[self.linear.bias]
-        y: Tensor = BlockAffine.apply(x.flatten(2, -2), weight, bias, self.relu)
-        return y
+    def record(self, tape: Tape, x: Node, parameters: Sequence[Node]) -> Node:
+        weight, bias = parameters[self.linear.weight], parameters[self.linear.bias]
+        flat = x.viewed(lambda blocks: blocks.flatten(2, -2))
+        return affine_on_blocks(tape, flat, weight, bias, self.relu)
 
 
 class PooledConvolution:
@@ -77,10 +79,9 @@ class PooledConvolution:
         weight, bias = state.parameters[self.weight], state.parameters[self.bias]
         return pooled_convolution(x, weight, bias, self.pool)
 
-    def on_blocks(self, x: Tensor, state: State) -> Tensor:
-        weight, bias = state.parameters[self.weight], state.parameters[self.bias]
-        y: Tensor = BlockConvolution.apply(x, weight, bias, self.pool)
-        return y
+    def record(self, tape: Tape, x: Node, parameters: Sequence[Node]) -> Node:
+        weight, bias = parameters[self.weight], parameters[self.bias]
+        return pooled_convolution_on_blocks(tape, x, weight, bias, self.pool)
 
 
 class _Norm:

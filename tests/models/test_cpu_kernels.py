@@ -3,15 +3,15 @@ from functools import partial
 
 import pytest
 import torch
-import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from optbench.models.kernels.cpu import launching
-from optbench.models.kernels.cpu.blocks import as_blocks
-from optbench.models.kernels.cpu.dense import BlockAffine
-from optbench.models.kernels.cpu.launching import Processor, launch
-from optbench.models.kernels.cpu.pooled import BlockConvolution
+from optbench.models.kernels.cpu.blocks import empty_blocks, fill_blocks
+from optbench.models.kernels.cpu.dense import affine_on_blocks
+from optbench.models.kernels.cpu.launching import Launch, Processor
+from optbench.models.kernels.cpu.pooled import pooled_convolution_on_blocks
+from optbench.models.kernels.cpu.tape import Node, Tape
 from optbench.models.kernels.triton_support import whole_numbers
 from tests.models.test_kernels import one_by_one, with_gradients
 
@@ -40,16 +40,28 @@ def threads():
     torch.set_num_threads(before)
 
 
-def in_blocks(layer):
-    """The layer on [K, N, ...], by way of torch's own reshaping."""
+def as_blocks(examples):
+    blocks = empty_blocks(examples)
+    fill_blocks(blocks, examples)
+    return blocks
 
-    def on_examples(x, *arguments):
-        count, size = x.shape[1], launching.lanes(x.dtype)
-        padded = F.pad(x.movedim(1, -1), (0, -count % size)).movedim(-1, 1)
-        blocks = padded.unflatten(1, (-1, size)).movedim(2, -1).contiguous()
-        return layer.apply(blocks, *arguments).movedim(-1, 2).flatten(1, 2)[:, :count]
 
-    return on_examples
+def as_examples(blocks, count):
+    return blocks.movedim(-1, 2).flatten(1, 2)[:, :count]
+
+
+def recorded(layer, x, weight, bias, option, pull=None):
+    """The result, then the gradients. Inputs that runs share are a model's, and get none."""
+    tape, count, blocks = Tape(), x.shape[1], as_blocks(x)
+    inputs, *parameters = (Node(t, torch.full_like(t, torch.nan)) for t in (blocks, weight, bias))
+    y = layer(tape, inputs if len(x) == len(weight) else Node(blocks), *parameters, option)
+    for _ in range(2):  # a replay must not depend on what the last one left
+        tape.forward()
+        result = as_examples(y.value, count)
+        y.grad.copy_(as_blocks(result if pull is None else pull.to(result)))
+        tape.backward()
+    x_grads = [as_examples(inputs.grad, count)] * (len(x) == len(weight))
+    return [result, *x_grads, *(parameter.grad for parameter in parameters)]
 
 
 def affine(x, weight, bias, relu):
@@ -59,14 +71,13 @@ def affine(x, weight, bias, relu):
 
 def assert_same(layer, reference, shapes, dtype, option):
     """Whole numbers make the values exact, and ties in a window common."""
-
-    def results(function, dtype):
-        x, *parameters = (tensor.to(dtype) for tensor in whole_numbers(*shapes))
-        if len(x) < len(parameters[0]):  # only a model's inputs are shared, which need no gradient
-            return with_gradients(partial(function, x), parameters, option)
-        return with_gradients(function, [x, *parameters], option)
-
-    actual, expected = results(in_blocks(layer), dtype), results(reference, torch.float64)
+    x, *parameters = tensors = whole_numbers(*shapes)
+    if len(x) < len(parameters[0]):
+        expected = with_gradients(partial(reference, x), parameters, option)
+    else:
+        expected = with_gradients(reference, tensors, option)
+    pull = torch.randn(expected[0].shape, generator=torch.Generator().manual_seed(1))
+    actual = recorded(layer, *(tensor.to(dtype) for tensor in tensors), option, pull)
     assert torch.equal(actual[0].double(), expected[0])
     for ours, theirs in zip(actual[1:], expected[1:], strict=True):
         assert (ours - theirs).norm() <= 100 * torch.finfo(dtype).eps * theirs.norm()
@@ -85,7 +96,7 @@ def test_a_convolution_on_blocks_equals_torchs_layers(stack, channels, image, po
     (groups, sharing, count), (inputs, outputs) = stack, channels
     runs = groups * sharing
     shapes = (groups, count, inputs, *image), (runs, outputs, inputs, 5, 5), (runs, outputs)
-    assert_same(BlockConvolution, one_by_one, shapes, dtype, pool)
+    assert_same(pooled_convolution_on_blocks, one_by_one, shapes, dtype, pool)
 
 
 @pytest.mark.usefixtures("processor")
@@ -100,7 +111,7 @@ def test_a_linear_layer_on_blocks_equals_a_matrix_product(stack, sizes, relu, dt
     (groups, sharing, count), (inputs, outputs) = stack, sizes
     runs = groups * sharing
     shapes = (groups, count, inputs), (runs, outputs, inputs), (runs, outputs)
-    assert_same(BlockAffine, affine, shapes, dtype, relu)
+    assert_same(affine_on_blocks, affine, shapes, dtype, relu)
 
 
 @pytest.mark.usefixtures("processor")
@@ -120,8 +131,9 @@ def test_each_lane_of_a_block_is_an_example_or_zero(count, shape, dtype):
 def test_a_nan_in_any_corner_of_a_window_reaches_the_result_of_its_example_alone(place, pool):
     x = torch.ones(1, 3, 1, 6, 6)
     x[0, 1, 0, *place] = torch.nan
+    weight, bias = torch.ones(1, 1, 1, 5, 5), torch.zeros(1, 1)
 
-    y = in_blocks(BlockConvolution)(x, torch.ones(1, 1, 1, 5, 5), torch.zeros(1, 1), pool)
+    y, *_ = recorded(pooled_convolution_on_blocks, x, weight, bias, pool)
 
     assert y.isnan().flatten().tolist() == [False, True, False]
 
@@ -129,8 +141,8 @@ def test_a_nan_in_any_corner_of_a_window_reaches_the_result_of_its_example_alone
 @pytest.mark.parametrize(
     ("layer", "shapes", "option"),
     [
-        (BlockConvolution, [(1, 100, 3, 12, 12), (3, 6, 3, 5, 5), (3, 6)], "max"),
-        (BlockAffine, [(1, 100, 40), (3, 24, 40), (3, 24)], True),
+        (pooled_convolution_on_blocks, [(1, 100, 3, 12, 12), (3, 6, 3, 5, 5), (3, 6)], "max"),
+        (affine_on_blocks, [(1, 100, 40), (3, 24, 40), (3, 24)], True),
     ],
     ids=["convolution", "linear"],
 )
@@ -140,9 +152,8 @@ def test_a_runs_bits_depend_on_neither_its_stack_nor_the_threads(layer, shapes, 
 
     def last_run(width, thread_count):
         threads(thread_count)
-        leaves = [tensor[-width:].clone().requires_grad_() for tensor in (weight, bias)]
-        y = in_blocks(layer)(x, *leaves, option)[-1]
-        return [y, *(grad[-1] for grad in torch.autograd.grad(y.square().sum(), leaves))]
+        y, *_, weight_grad, bias_grad = recorded(layer, x, weight[-width:], bias[-width:], option)
+        return y[-1], weight_grad[-1], bias_grad[-1]
 
     torch.testing.assert_close(last_run(1, 4), last_run(3, 1), rtol=0, atol=0)
 
@@ -153,7 +164,7 @@ def test_a_kernel_that_could_leave_its_tensor_is_not_compiled():
             y[place] = x[place + 1]
 
     y = torch.zeros(1, 1, 4, launching.lanes(torch.float32))
-    launch(shifted, y, torch.ones(1, 1, 5))
+    Launch(shifted, y, torch.ones(1, 1, 5))()
     assert y.all()
     with pytest.raises(AssertionError):
-        launch(shifted, y, torch.ones(1, 1, 4))
+        Launch(shifted, y, torch.ones(1, 1, 4))

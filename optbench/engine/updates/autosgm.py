@@ -12,6 +12,7 @@ from optbench.engine.protocols import Objective, Step
 from optbench.engine.updates.bands import Band, bands_of
 from optbench.engine.updates.base import BaseUpdate
 from optbench.engine.updates.gain_columns import GainColumns
+from optbench.engine.updates.lowpass_kernel import fused_update
 from optbench.engine.updates.modifiers import Schedules, clip, decay_of
 from optbench.optim import lowpass
 from optbench.optim.lowpass import BLOCK, Gains, Terms
@@ -20,7 +21,7 @@ from optbench.spec.progress import Outcome
 from optbench.spec.runs import Configuration
 
 # From this many parameters on, a call to torch's fused Adam for each run beats shared operations.
-FUSED_FROM_ON_CPU, FUSED_FROM_ON_GPU = 2048, 2**22
+FUSED_FROM_ON_CPU, FUSED_FROM_ON_GPU = 2**20, 2**22
 
 
 class Form(NamedTuple):
@@ -164,7 +165,10 @@ class AutoSGMUpdate(BaseUpdate):
             if terms.lr_mode == "layer":
                 views["a"] = state["a"][..., i : i + 1]
             k = gains if decay is None else gains._replace(weight_decay=decay[..., block])
-            yield partial(_update, w, g, views, terms, k, self._spare(w), mean)
+            if w.is_cpu and terms.lr_mode != "layer":
+                yield fused_update(w, g, views, terms, k, mean)
+            else:
+                yield partial(_update, w, g, views, terms, k, self._spare(w), mean)
         if means is not rates and terms.lr_mode != "constant":
             shares = rates.new_tensor([(b.stop - b.start) / weights.shape[2] for b in blocks])
             yield lambda: torch.sum(means * shares, 2, keepdim=True, out=rates)

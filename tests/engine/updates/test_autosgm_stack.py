@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from optbench.engine.protocols import Layer
@@ -11,6 +11,7 @@ from optbench.engine.updates.bands import bands_of
 from optbench.optim import AutoSGM
 from optbench.optim.lowpass import BLOCK
 from optbench.spec.runs import Configuration
+from tests.engine.stacks import float64
 from tests.engine.updates.bench import FULL_BATCH
 
 
@@ -82,6 +83,33 @@ def test_blocks_of_a_large_model_add_up_to_the_plain_optimizer():
         optimizer.step()
     torch.testing.assert_close(weights[0], w)
     assert rates[0, -1].item() == pytest.approx(optimizer.last_lr, rel=1e-5)
+
+
+@settings(max_examples=40, deadline=None)
+@given(
+    st.fixed_dictionaries(
+        {
+            "beta_i": st.sampled_from([0, 0.3, 0.9]),
+            "beta_e": st.sampled_from([0.4, 0.99]),
+            "beta_d": st.sampled_from([0, 0.5]),
+            "beta_o": st.sampled_from([0, 0.8]),
+            "weight_decay": st.sampled_from([0, 0.1]),
+            "decoupled_decay": st.booleans(),
+            "restart_threshold": st.sampled_from([0, 0.005]),
+        }
+    ),
+    st.sampled_from([{}, {"lr_mode": "constant"}, {"lr_mode": "constant", "normalize": False}]),
+)
+def test_the_traced_kernel_steps_as_the_plain_optimizer_with_any_terms(terms, mode):
+    with float64():
+        weights, rates = stepped([configured("autosgm", lr=0.01, **terms, **mode)], 37)
+        w = torch.linspace(-1, 1, 37)
+    optimizer = AutoSGM([w], lr=0.01, **terms, **mode)
+    for _ in range(4):
+        w.grad = w.square() - 0.3
+        optimizer.step()
+    torch.testing.assert_close(weights[0], w, rtol=1e-12, atol=1e-12)
+    assert rates[0, -1].item() == pytest.approx(optimizer.last_lr, rel=1e-9)
 
 
 def test_a_step_reads_nothing_back_from_the_device():

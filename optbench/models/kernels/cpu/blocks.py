@@ -1,28 +1,42 @@
 """Examples into blocks, and back."""
 
-import torch.nn.functional as F
+from functools import partial
+from math import ceil
+
 from torch import Tensor
 
-from optbench.models.kernels.cpu.launching import lanes, launch
+from optbench.models.kernels.cpu.launching import Launch, lanes
+from optbench.models.kernels.cpu.tape import Node, Tape
 from optbench.models.kernels.cpu.vectors import Array, Program, Vector
 
 
-def as_blocks(inputs: Tensor) -> Tensor:
-    """[G, N, ...] as [G, B, ..., L], with the last block filled up with zeros."""
+def empty_blocks(inputs: Tensor) -> Tensor:
+    """[G, B, ..., L] for inputs [G, N, ...]. The last block's spare lanes stay zero."""
     (groups, count, *shape), size = inputs.shape, lanes(inputs.dtype)
-    flat = inputs.contiguous().view(groups, count, -1)
-    if spare := -count % size:
-        flat = F.pad(flat, (0, 0, 0, spare))
-    rows = flat.view(groups, -1, size, flat.shape[2])
-    blocks = rows.new_empty(rows.mT.shape)
-    launch(_transpose, blocks, rows)
-    return blocks.view(groups, -1, *shape, size)
+    blocks = inputs.new_empty(groups, ceil(count / size), *shape, size)
+    if count % size:
+        blocks[:, -1] = 0
+    return blocks
 
 
-def from_blocks(blocks: Tensor, count: int) -> Tensor:
-    """[K, B, features, L] as [K, N, features]."""
-    outputs = blocks.transpose(1, 2).flatten(2).mT
-    return outputs if outputs.shape[1] == count else outputs[:, :count]
+def fill_blocks(blocks: Tensor, inputs: Tensor) -> None:
+    blocks, rows, size = blocks.flatten(2, -2), inputs.flatten(2).contiguous(), blocks.shape[-1]
+    whole, rest = divmod(rows.shape[1], size)
+    if rest:  # by torch, or each remainder would need a kernel of its own
+        blocks[:, -1, :, :rest] = rows[:, -rest:].mT
+        blocks, rows = blocks[:, :whole], rows[:, :-rest]
+    if whole:
+        Launch(_transpose, blocks, rows.view(len(rows), whole, size, -1))()
+
+
+def from_blocks(tape: Tape, blocks: Node, count: int) -> Node:
+    """[K, B, features, L] as [K, N, features], still with neighbouring examples side by side."""
+    runs, number, features, size = blocks.value.shape
+    outputs = blocks.new(runs, features, number, size)
+    tape.forward_calls.append(partial(outputs.value.copy_, blocks.value.transpose(1, 2)))
+    if blocks.grad is not None and outputs.grad is not None:
+        tape.backward_calls.append(partial(blocks.grad.transpose(1, 2).copy_, outputs.grad.zero_()))
+    return outputs.viewed(lambda each: each.flatten(2)[..., :count].mT)
 
 
 def transposed(p: Program, rows: list[Vector]) -> list[Vector]:

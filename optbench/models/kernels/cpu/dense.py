@@ -1,47 +1,36 @@
 """A linear layer and its ReLU, on blocks."""
 
 from math import gcd
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from optbench.models.kernels.cpu.blocks import transposed
-from optbench.models.kernels.cpu.launching import launch
+from optbench.models.kernels.cpu.launching import Launch
+from optbench.models.kernels.cpu.tape import Node, Tape
 from optbench.models.kernels.cpu.vectors import Array, Program
 
 # Sums made at once: enough to hide a multiplier's latency, and no more rows than a cache set holds.
 TILE = 12
 
 
-class BlockAffine(torch.autograd.Function):
+def affine_on_blocks(tape: Tape, x: Node, weight: Node, bias: Node, relu: bool) -> Node:
     """x [G, B, in, L], weight [K, out, in] and bias [K, out] give [K, B, out, L]."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
-        (runs, outputs), (_, blocks, _, lanes) = bias.shape, x.shape
-        y, weight = x.new_empty(runs, blocks, outputs, lanes), weight.unsqueeze(1)
-        launch(_product, y, x, weight, bias.unsqueeze(1), relu=relu)
-        ctx.save_for_backward(x, weight, y)
-        ctx.relu = relu
+    (runs, outputs), (_, blocks, _, lanes) = bias.value.shape, x.value.shape
+    y, weights = weight.new(runs, blocks, outputs, lanes), weight.value.unsqueeze(1)
+    operands = y.value, x.value, weights, bias.value.unsqueeze(1)
+    tape.forward_calls.append(Launch(_product, *operands, relu=relu))
+    if y.grad is None or weight.grad is None or bias.grad is None:
         return y
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
-        x, weight, y = ctx.saved_tensors
-        runs, blocks, outputs, lanes = y.shape
-        grad, threads = grads[0].contiguous(), torch.get_num_threads()
-        if ctx.relu:
-            grad = torch.ops.aten.threshold_backward(grad, y, 0)
-        parts = gcd(outputs, threads) if runs < threads else 1
-        weight_grad = x.new_empty(runs, parts, outputs // parts, x.shape[2])
-        bias_grad = x.new_empty(runs, parts, outputs // parts)
-        by_part = grad.view(runs, blocks, parts, -1, lanes).transpose(1, 2)
-        launch(_parameter_gradients, weight_grad, bias_grad, by_part, x.unsqueeze(1))
-        x_grad = x.new_empty(runs, *x.shape[1:]) if ctx.needs_input_grad[0] else None
-        if x_grad is not None:
-            launch(_product, x_grad, grad, weight.mT)
-        return x_grad, weight_grad.flatten(1, 2), bias_grad.flatten(1), None
+    if x.grad is not None:
+        tape.backward_calls.append(Launch(_product, x.grad, y.grad, weights.mT))
+    # With fewer runs than threads, each takes a part of the outputs.
+    parts = gcd(outputs, torch.get_num_threads()) if runs < torch.get_num_threads() else 1
+    results = (each.unflatten(1, (parts, -1)) for each in (weight.grad, bias.grad))
+    by_part = (each.unflatten(2, (parts, -1)).transpose(1, 2) for each in (y.grad, y.value))
+    tape.backward_calls.append(
+        Launch(_parameter_gradients, *results, *by_part, x.value.unsqueeze(1), relu=relu)
+    )
+    return y
 
 
 def _product(
@@ -60,9 +49,21 @@ def _product(
 
 
 def _parameter_gradients(
-    p: Program, weight_grad: Array, bias_grad: Array, grad: Array, x: Array
+    p: Program, weight_grad: Array, bias_grad: Array, grad: Array, y: Array, x: Array, relu: bool
 ) -> None:
-    """These are sums over the examples, so for the weights the lanes hold inputs instead."""
+    """It also takes `grad` back through the ReLU, in place."""
+    for out in p.loop(bias_grad.shape[0]):
+        sums = p.zeros(1)
+        for block in p.loop(grad.shape[0]):
+            if relu:
+                grad[block, out] = grad[block, out].where(y[block, out].passes_relu())
+            sums[0] += grad[block, out]
+        bias_grad[out] = sums[0].total()
+    _weight_gradient(p, weight_grad, grad, x)
+
+
+def _weight_gradient(p: Program, weight_grad: Array, grad: Array, x: Array) -> None:
+    """This is a sum over the examples, so the lanes hold inputs instead."""
     (outputs, inputs), blocks = weight_grad.shape, x.shape[0]
     examples = p.local(blocks, p.lanes)
     for features in p.tiles(inputs, p.lanes):
@@ -77,8 +78,3 @@ def _parameter_gradients(
                     sums[place] += grad[block, out, example] * values
             for place, out in enumerate(tile):
                 weight_grad[out, features] = sums[place]
-    for out in p.loop(outputs):
-        sums = p.zeros(1)
-        for block in p.loop(blocks):
-            sums[0] += grad[block, out]
-        bias_grad[out] = sums[0].total()

@@ -41,25 +41,31 @@ def lanes(dtype: torch.dtype) -> int:
     return processor().vector_bytes // dtype.itemsize
 
 
-def launch(kernel: Kernel, *tensors: Tensor, **constants: Any) -> None:
-    """Call `kernel(program, *(tensor[i, j] for each tensor), **constants)` for every i and j.
+class Launch:
+    """Calls `kernel(program, *(tensor[i, j] for each tensor), **constants)` for every i and j.
 
-    The first tensor is the result, and gives their ranges. Where another is shorter, neighbours
-    share its entries. The kernel is compiled for all but these two dimensions.
+    The first tensor gives their ranges. Where another is shorter, neighbours share its entries.
+    The kernel is compiled for all but these two dimensions.
     """
-    rows, columns = tensors[0].shape[:2]
-    table, layouts = array("q", (0, rows * columns, columns)), []
-    for tensor in tensors:
-        shape, strides = tensor.shape, tensor.stride()
-        assert rows % shape[0] == columns % shape[1] == 0
-        table.extend((tensor.data_ptr(), rows // shape[0], columns // shape[1], *strides[:2]))
-        layouts.append((tensor.dtype, shape[2:], strides[2:]))
-    function, _ = _compiled(kernel, processor(), *layouts, **constants)
-    address, threads = ctypes.c_void_p(table.buffer_info()[0]), torch.get_num_threads()
-    if threads > 1 and (on_each_thread := _torchs_threads()):
-        on_each_thread(function, address, threads, 0)
-    else:
-        function(address)
+
+    def __init__(self, kernel: Kernel, *tensors: Tensor, **constants: Any) -> None:
+        rows, columns = tensors[0].shape[:2]
+        table, layouts = array("q", (0, rows * columns, columns)), []
+        for tensor in tensors:
+            shape, strides = tensor.shape, tensor.stride()
+            assert rows % shape[0] == columns % shape[1] == 0
+            table.extend((tensor.data_ptr(), rows // shape[0], columns // shape[1], *strides[:2]))
+            layouts.append((tensor.dtype, shape[2:], strides[2:]))
+        self._function, engine = _compiled(kernel, processor(), *layouts, **constants)
+        self._table, self._address = table, ctypes.c_void_p(table.buffer_info()[0])
+        self._kept_alive = tensors, engine
+
+    def __call__(self) -> None:
+        self._table[0], threads = 0, torch.get_num_threads()
+        if threads > 1 and self._table[1] > 1 and (on_each_thread := _torchs_threads()):
+            on_each_thread(self._function, self._address, threads, 0)
+        else:
+            self._function(self._address)
 
 
 @cache
@@ -91,7 +97,7 @@ def _compiled(
 def _traced(
     kernel: Kernel, target: Processor, layouts: tuple[Layout, ...], constants: dict[str, Any]
 ) -> ir.Module:
-    """A function of `launch`'s table. Each thread takes the next (i, j) until none is left."""
+    """A function of a launch's table. Each thread takes the next (i, j) until none is left."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER]), "kernel")
     entry, take, work, end = (function.append_basic_block() for _ in range(4))

@@ -5,42 +5,38 @@ output is never stored. The backward pass needs only their gates: which corners 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
-from typing import Any
 
 import torch
-from torch import Tensor
 
-from optbench.models.kernels.cpu.launching import launch
+from optbench.models.kernels.cpu.launching import Launch
+from optbench.models.kernels.cpu.tape import Node, Tape
 from optbench.models.kernels.cpu.vectors import Array, Place, Program, Vector
 
 CORNERS = [(0, 0), (0, 1), (1, 0), (1, 1)]
 
 
-class BlockConvolution(torch.autograd.Function):
+def pooled_convolution_on_blocks(tape: Tape, x: Node, weight: Node, bias: Node, pool: str) -> Node:
     """x [G, B, in, H, W, L], weight [K, out, in, side, side] and bias give [K, B, out, h, w, L]."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, pool: str) -> Tensor:
-        (_, blocks, _, height, width, lanes), (runs, outputs, *_, side) = x.shape, weight.shape
-        shape = runs, blocks, outputs, (height - side + 1) // 2, (width - side + 1) // 2
-        y, gates = x.new_empty(*shape, lanes), x.new_empty(*shape, 2, 2, dtype=torch.int16)
-        launch(_forward, y, gates, x, weight.unsqueeze(1), bias.unsqueeze(1), pool=pool)
-        ctx.save_for_backward(x, weight, gates)
-        ctx.pool = pool
+    _, blocks, _, height, width, lanes = x.value.shape
+    runs, outputs, *_, side = weight.value.shape
+    shape = runs, blocks, outputs, (height - side + 1) // 2, (width - side + 1) // 2
+    y, gates = weight.new(*shape, lanes), torch.empty(*shape, 2, 2, dtype=torch.int16)
+    weights, biases = weight.value.unsqueeze(1), bias.value.unsqueeze(1)
+    tape.forward_calls.append(Launch(_forward, y.value, gates, x.value, weights, biases, pool=pool))
+    if y.grad is None or weight.grad is None or bias.grad is None:
         return y
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
-        x, weight, gates = ctx.saved_tensors
-        grad = (grads[0] / 4 if ctx.pool == "avg" else grads[0]).contiguous()
-        weight_grads = x.new_empty(*grad.shape[:2], *weight.shape[1:])
-        bias_grads = x.new_empty(grad.shape[:3])
-        launch(_parameter_gradients, weight_grads, bias_grads, grad, gates, x)
-        x_grad = x.new_empty(len(weight), *x.shape[1:]) if ctx.needs_input_grad[0] else None
-        if x_grad is not None:
-            launch(_input_gradient, x_grad, grad, gates, weight.unsqueeze(1))
-        return x_grad, weight_grads.sum(1), bias_grads.sum(1), None
+    calls, by_block = tape.backward_calls, []
+    if x.grad is not None:
+        calls.append(Launch(_input_gradient, x.grad, y.grad, gates, weights))
+    for total in (weight.grad, bias.grad):
+        by_block.append(total.new_empty(runs, blocks, *total.shape[1:]))
+        calls.append(partial(torch.sum, by_block[-1], 1, out=total))
+    calls.append(Launch(_parameter_gradients, *by_block, y.grad, gates, x.value))
+    if pool == "avg":
+        calls.append(partial(y.grad.div_, len(CORNERS)))
+    return y
 
 
 def _forward(

@@ -57,8 +57,17 @@ class Vector:
     def __add__(self, other: "Vector | float") -> "Vector":
         return self._new(self.builder.fadd(self.value, self._like(other), flags=["contract"]))
 
+    def __sub__(self, other: "Vector | float") -> "Vector":
+        return self._new(self.builder.fsub(self.value, self._like(other), flags=["contract"]))
+
     def __mul__(self, other: "Vector | float") -> "Vector":
         return self._new(self.builder.fmul(self.value, self._like(other), flags=["contract"]))
+
+    def __truediv__(self, other: "Vector | float") -> "Vector":
+        return self._new(self.builder.fdiv(self.value, self._like(other)))
+
+    def __abs__(self) -> "Vector":
+        return self._intrinsic("fabs")
 
     def __le__(self, other: "Vector | float") -> "Vector":
         return self._new(self.builder.fcmp_ordered("<=", self.value, self._like(other)))
@@ -74,6 +83,12 @@ class Vector:
 
     def __invert__(self) -> "Vector":
         return self._new(self.builder.not_(self.value))
+
+    def sqrt(self) -> "Vector":
+        return self._intrinsic("sqrt")
+
+    def full(self, number: float) -> "Vector":
+        return self._new(self._like(number))
 
     def is_nan(self) -> "Vector":
         return self._new(self.builder.fcmp_unordered("uno", self.value, self.value))
@@ -99,6 +114,14 @@ class Vector:
 
     def _new(self, value: ir.Value) -> "Vector":
         return Vector(self.builder, value)
+
+    def _intrinsic(self, name: str) -> "Vector":
+        kind = self.value.type
+        function = self.builder.module.declare_intrinsic(
+            f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}",
+            fnty=ir.FunctionType(kind, [kind]),
+        )
+        return self._new(self.builder.call(function, [self.value]))
 
     def _like(self, other: "Vector | float") -> ir.Value:
         return other.value if isinstance(other, Vector) else self.value.type(float(other))

@@ -1,0 +1,49 @@
+"""A chain's gradients on a CPU, without autograd: each shape of batch is recorded once."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from optbench.engine.examples import Examples
+from optbench.engine.losses import mean_losses
+from optbench.models.chain import Chain, Recording
+from optbench.models.kernels.cpu.tape import Node
+from optbench.spec.datasets import Task
+
+
+class RecordedGradients:
+    def __init__(
+        self,
+        chain: Chain,
+        task: Task,
+        weights: Tensor,
+        grads: Tensor,
+        views: Callable[[Tensor], Sequence[Tensor]],
+    ) -> None:
+        self._chain, self._task, self._views = chain, task, views
+        self._stack = weights, grads
+        # Each run in turn is copied here, or it would need recordings and their memory for itself.
+        self._alone = torch.empty_like(weights[:1]), torch.empty_like(grads[:1])
+        self._recordings: dict[tuple[int, ...], Recording] = {}
+
+    def __call__(self, batch: Examples, rows: slice | None) -> Tensor:
+        """Fill the gradients of every run, or of the one in `rows`, and return the losses."""
+        if rows is None:
+            return self._pass(batch, *self._stack)
+        weights, grads = self._alone
+        weights.copy_(self._stack[0][rows])
+        loss = self._pass(batch, weights, grads)
+        self._stack[1][rows] = grads
+        return loss
+
+    def _pass(self, batch: Examples, weights: Tensor, grads: Tensor) -> Tensor:
+        key = (weights.data_ptr(), *batch.inputs.shape)
+        if key not in self._recordings:
+            parameters = [*map(Node, self._views(weights), self._views(grads))]
+            self._recordings[key] = Recording(self._chain, batch.inputs, parameters)
+        recording = self._recordings[key]
+        outputs = recording.forward(batch.inputs)
+        loss = mean_losses(self._task, outputs.value, batch, outputs.grad)
+        recording.backward()
+        return loss
