@@ -23,8 +23,7 @@ def make_celery(broker_url: str) -> Celery:
             "socket_timeout": 1,
             "socket_connect_timeout": 1,
             "max_retries": 0,
-        }
-        | ({"polling_interval": 0.02} if broker_url.startswith("memory:") else {}),
+        },
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         worker_disable_prefetch=not broker_url.startswith("memory:"),

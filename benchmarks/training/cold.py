@@ -1,5 +1,6 @@
 """The MLP sweep from a cold start: `optbench run` against `benchopt run`, each a new process."""
 
+import compileall
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 import pandas as pd
 import torch
 
+import optbench
 from benchmarks.training.contests import Contest, in_turns
 from benchmarks.training.loops import Resident
 from benchmarks.training.rows import SWEEPS
@@ -31,6 +33,8 @@ def cold_start(repeats: int) -> Contest:
     with TemporaryDirectory() as name:
         folder = Path(name)
         python = _install_benchopt(folder / "venv")
+        # pip has done this for Benchopt, and does not for an editable install.
+        compileall.compile_dir(Path(optbench.__file__).parent, quiet=1)
         _save_digits(folder / "digits.pt")
         styles = {
             f"Benchopt 1.10, -j {jobs}": partial(_benchopt, python, folder, jobs)

@@ -34,6 +34,7 @@ def prepare_process() -> None:
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True
     gc.freeze()  # so that the collection before each stack need not visit all of torch
+    gc.enable()
 
 
 def clear(device: torch.device) -> None:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Self
 
+from celery.signals import before_task_publish
+
 from optbench.broker import TRAIN_TASK
 from optbench.service import Service
 from optbench.store.database import OUTAGES
@@ -43,13 +45,15 @@ class Worker:
         self._stopping = threading.Event()
         self._cores = Cores(len(trainers))
         self._slots = [self._make_slot(index, trainer) for index, trainer in enumerate(trainers)]
+        self._bells = [threading.Event() for _ in trainers]
         self._failure: TrainerDied | None = None
 
     def __enter__(self) -> Self:
         db, settings = self._service.db, self._service.settings
         # Plain threads, because Celery's own timer stops while the broker is down.
-        for slot in self._slots:
-            self._repeat(slot.drain, POLL_SECONDS)
+        for slot, bell in zip(self._slots, self._bells, strict=True):
+            self._repeat(slot.drain, POLL_SECONDS, bell)
+        before_task_publish.connect(self._ring)
         lease = settings.lease_seconds
         self._repeat(partial(end_lapsed, db, GRACE_SECONDS), lease / LAPSE_CHECKS_PER_LEASE)
         self._repeat(partial(end_frozen_transactions, db), lease / 2)
@@ -63,6 +67,7 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
+        before_task_publish.disconnect(self._ring)
         for slot in self._slots:
             with slot.turn, suppress(*OUTAGES):
                 slot.trainer.kill()
@@ -115,11 +120,20 @@ class Worker:
             controller.timer.call_repeatedly(LISTEN_AGAIN_SECONDS, lambda: None)
         controller.start()
 
-    def _repeat(self, chore: Callable[[], object], seconds: float) -> None:
+    def _ring(self, **_: object) -> None:
+        """Work that this very process announces need not wait for the broker to hand it back."""
+        for bell in self._bells:
+            bell.set()
+
+    def _repeat(
+        self, chore: Callable[[], object], seconds: float, bell: threading.Event | None = None
+    ) -> None:
         def loop() -> None:
             while not self._stopping.is_set():
+                if bell:
+                    bell.clear()
                 self._guarded(chore)
-                self._stopping.wait(seconds)
+                (bell or self._stopping).wait(seconds)
 
         threading.Thread(target=loop, daemon=True).start()
 

@@ -125,7 +125,7 @@ def _save(stack: Stack, rows: list[int], scratch: Path) -> dict[int, Path]:
     return paths
 
 
-if __name__ == "__main__":
+def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     # systemd and Slurm signal every process at once, and the worker wants a checkpoint first.
     signal.signal(signal.SIGTERM, lambda *_: None)

@@ -20,6 +20,9 @@ from optbench.worker.outages import patiently
 from optbench.worker.recorder import Recorder
 from optbench.worker.trainer import Trainer, TrainerDied
 
+# How soon a slot notices that it must stop. Each look takes a little from the cores that train.
+LOOK_UP_SECONDS = 0.2
+
 log = logging.getLogger(__name__)
 
 # Names the state of a stack in a trainer's memory: each run with the checkpoint that equals it.
@@ -80,10 +83,11 @@ class Slice:
             Train([run.spec for run in self.claim.runs], threads, checkpoints, self.scratch)
         )
         began, ends_at, pause_sent = time.monotonic(), None, False
+        look_up = min(LOOK_UP_SECONDS, settings.slice_seconds / 20)
         while not self.recorder.is_lost:
             self.recorder.pulse()
             try:
-                message = self.trainer.receive(0.05, settings.stall_seconds)
+                message = self.trainer.receive(look_up, settings.stall_seconds)
             except TimeoutError:
                 message = Report()
             except TrainerDied as death:

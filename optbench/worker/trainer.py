@@ -29,6 +29,9 @@ _SECRET = re.compile(
 # Starting, and loading a stack, may include a slow download, and give no sign of life.
 LOADING_SECONDS = 3600
 
+# Looking for garbage among torch's modules would take a sixth of the time to import them.
+_PROGRAM = "import gc; gc.disable(); from optbench.worker.child import main; main()"
+
 _GONE = object()
 
 
@@ -43,7 +46,7 @@ class Trainer:
         with childs_end:
             self._process = subprocess.Popen(
                 # -P: a user's own `torch.py` in the working folder must not be imported.
-                [sys.executable, "-P", "-m", "optbench.worker.child", str(childs_end.fileno())],
+                [sys.executable, "-P", "-c", _PROGRAM, str(childs_end.fileno())],
                 pass_fds=[childs_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # a plugin's prints stay out of `optbench run --json`

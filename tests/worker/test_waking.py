@@ -1,4 +1,4 @@
-"""With the poll slowed to once an hour, only a Celery message can start a job."""
+"""With the poll slowed to once an hour, only an announcement can start a job."""
 
 import sys
 import time
