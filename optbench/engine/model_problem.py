@@ -47,8 +47,8 @@ class ModelProblem:
         self.weights, self.buffers = _initial_state(self._model, seeds, device)
         self.grads = torch.zeros_like(self.weights)
         self._leaves = [view.detach().requires_grad_() for view in self._views(self.weights)]
-        self._recorded = None
-        if isinstance(self._model, Chain) and device.type == "cpu" and not self._bf16:
+        self._recorded, in_full_on_cpu = None, device.type == "cpu" and not self._bf16
+        if in_full_on_cpu and isinstance(self._model, Chain) and self._model.is_narrow:
             self._recorded = RecordedGradients(
                 self._model, self._task, self.weights, self.grads, self._views
             )

@@ -20,9 +20,12 @@ class Link(Protocol):
 
 class Chain(WideModel):
     links: list[Link]
+    is_narrow = True
+    """Whether its own CPU kernels are faster than the libraries'."""
 
     def __call__(self, inputs: Tensor, state: State) -> Tensor:
-        if inputs.is_cpu and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
+        needs_torch = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+        if self.is_narrow and inputs.is_cpu and not needs_torch:
             return Recording(self, inputs, [*map(Node, state.parameters)]).forward(inputs).value
         for link in self.links:
             inputs = link(inputs, state)

@@ -1,11 +1,16 @@
 """Chains of linear layers: logistic and linear regression, the perceptron, the autoencoder."""
 
 from itertools import pairwise
+from math import prod
 
 from optbench.models.chain import Chain
 from optbench.models.layers import FullyConnected
 from optbench.models.wide import Kind, WideModel
 from optbench.spec.models import DataShape, DenseOptions
+
+# Weights in a layer, from which a library gains by packing them for the cache.
+WIDE_LAYER = 2**20
+MANY_INPUTS = 1024
 
 
 def perceptron(model: WideModel, sizes: list[int]) -> list[FullyConnected]:
@@ -24,4 +29,8 @@ class Dense(Chain):
 
     def __init__(self, options: DenseOptions, data: DataShape) -> None:
         super().__init__()
-        self.links = [*perceptron(self, options.sizes(data))]
+        sizes = options.sizes(data)
+        self.links = [*perceptron(self, sizes)]
+        self.is_narrow = max(map(prod, pairwise(sizes))) < WIDE_LAYER
+        if sizes[0] > MANY_INPUTS:
+            self.piece = min(self.piece, 512)  # to be still in the cache for the backward pass

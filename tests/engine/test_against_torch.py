@@ -124,6 +124,12 @@ def test_a_batch_that_is_computed_in_pieces_trains_as_a_whole_one(family, monkey
     assert_equals_plain_runs(runs_of(small("mlp", batch_size="full"), EVERY_FAMILY[family], 2))
 
 
+@pytest.mark.parametrize("family", ["autosgm", "armijo"])
+def test_layers_too_wide_for_our_own_kernels_train_as_in_torch(family, monkeypatch):
+    monkeypatch.setattr("optbench.models.dense.WIDE_LAYER", 1)
+    assert_equals_plain_runs(runs_of(EVERY_MODEL["mlp"], EVERY_FAMILY[family], 2))
+
+
 def test_uneven_seeds_and_a_short_last_batch_train_as_in_torch():
     workload = small("lenet", batch_size=32, drop_last=False, steps=4)
     runs = runs_of(workload, EVERY_FAMILY["armijo"], seeds=2)[1:]
