@@ -5,6 +5,7 @@ python -m benchmarks.service [--mlflow PATH_TO_MLFLOW] [--only reads|training]
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -223,41 +224,62 @@ def first_step(http):
     return elapsed
 
 
+def children_of(pid):
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return [child for task in tasks for child in (task / "children").read_text().split()]
+
+
+def cpu_seconds(pids):
+    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+    return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def turn(timed, trainers):
+    """Its seconds, and the share of them that the trainers ran, which a slow spell leaves alone."""
+    before, elapsed = cpu_seconds(trainers), timed()
+    return elapsed, (cpu_seconds(trainers) - before) / len(trainers) / elapsed
+
+
 def training(deployment, http, repeats):
     worker = deployment.start("worker", "--device", "cpu", "--slots", 2)
     wait_for(lambda: len(http.get("/v1/workers").json()["items"]) == 2)
-    trainers = [
-        pid
-        for task in Path(f"/proc/{worker.pid}/task").iterdir()
-        for pid in (task / "children").read_text().split()
-    ]
+    trainers = children_of(worker.pid)
     served(http, lenet(20, 2))
     sample = served(http, lenet(351, 2))
     before = max(map(peak_mib, trainers))
     show("Submit to first step of LeNet, on a warm worker", [first_step(http) for _ in range(7)])
 
-    steps = 351 * round(60 / sample)
+    steps = 351 * max(10, round(60 / sample))
+    overhead(http, trainers, steps, repeats)
+    after = max(map(peak_mib, trainers))
+    print(f"  A trainer's peak memory: {before} MiB after 351 steps, {after} MiB after {steps}")
+
+
+def overhead(http, trainers, steps, repeats):
     with multiprocessing.get_context("spawn").Pool(2, prepare_alone) as pool:
         pool.map(train_alone, [lenet(100, [0]), lenet(100, [1])], 1)
         stacks = [lenet(steps, [seed]) for seed in range(2)]
-        turns = [
-            (seconds(lambda: pool.map(train_alone, stacks, 1)), served(http, lenet(steps, 2)))
-            for _ in range(repeats)
-        ]
-    alone = show("A one-minute job, the engine alone", [turn[0] for turn in turns])
-    whole = show("The same through the service", [turn[1] for turn in turns])
-    print(f"  Overhead: {whole / alone - 1:+.1%}")
-    print(
-        f"  A trainer's peak memory: {before} MiB after 351 steps, "
-        f"{max(map(peak_mib, trainers))} MiB after {steps}"
-    )
+        sides = {
+            "A one-minute job, the engine alone": (
+                lambda: seconds(lambda: pool.map(train_alone, stacks, 1)),
+                [child.pid for child in multiprocessing.active_children()],
+            ),
+            "The same through the service": (lambda: served(http, lenet(steps, 2)), trainers),
+        }
+        turns = [[turn(*side) for side in sides.values()] for _ in range(repeats)]
+    medians = []
+    for name, side in zip(sides, zip(*turns, strict=True), strict=True):
+        times, shares = zip(*side, strict=True)
+        medians.append(show(name, times))
+        print(f"  The trainers ran for {statistics.median(shares):.1%} of it")
+    print(f"  Overhead: {medians[1] / medians[0] - 1:+.1%}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mlflow", help="the `mlflow` program, installed with psycopg")
     parser.add_argument("--only", choices=["reads", "training"])
-    parser.add_argument("--repeats", type=int, default=3, help="of the one-minute job")
+    parser.add_argument("--repeats", type=int, default=5, help="of the one-minute job")
     arguments = parser.parse_args()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())

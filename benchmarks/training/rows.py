@@ -94,6 +94,13 @@ SWEEPS = {
             _adam(16),
             ON_CPU,
         ),
+        "odd-batches": Sweep(
+            "LeNet, 3 × 3 seeds, batch 50",
+            _cifar("lenet", 15_000, batch_size=50),
+            _adam(3),
+            ON_CPU,
+            seeds=3,
+        ),
         "mlp-other": Sweep(
             "MLP on digits, 20 × 4 seeds, batch 32",
             DIGITS | {"batch_size": 32},
