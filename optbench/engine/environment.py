@@ -10,6 +10,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+import llvmlite
 import torch
 from pydantic import JsonValue
 
@@ -72,6 +73,8 @@ def environment(device: str) -> dict[str, JsonValue]:
             "tf32_convolutions": torch.backends.cudnn.allow_tf32,
             "tf32_matrix_products": torch.backends.cuda.matmul.allow_tf32,
         }
+    else:
+        described["llvmlite"] = llvmlite.__version__
     return described | _optimizer_libraries()
 
 

@@ -15,7 +15,7 @@ from optbench.engine.examples import Examples
 from optbench.engine.losses import correct_counts, mean_losses
 from optbench.engine.protocols import Layer
 from optbench.engine.randomness import Purpose, generator, seed_initial_weights
-from optbench.engine.recorded import RecordedGradients
+from optbench.engine.recorded import CACHED_EXAMPLES, MANY_INPUTS, RecordedPasses
 from optbench.engine.resources import Resources
 from optbench.models import State, WideModel, build_model
 from optbench.models.chain import Chain
@@ -47,12 +47,10 @@ class ModelProblem:
         self.weights, self.buffers = _initial_state(self._model, seeds, device)
         self.grads = torch.zeros_like(self.weights)
         self._leaves = [view.detach().requires_grad_() for view in self._views(self.weights)]
-        self._recorded, in_full_on_cpu = None, device.type == "cpu" and not self._bf16
-        if in_full_on_cpu and isinstance(self._model, Chain) and self._model.is_narrow:
-            self._recorded = RecordedGradients(
-                self._model, self._task, self.weights, self.grads, self._views
-            )
         self._piece = self._model.piece * (GPU_PIECE_FACTOR if device.type == "cuda" else 1)
+        self._recorded = self._recorded_passes()
+        if self._recorded and prod(self._data.shape.inputs) > MANY_INPUTS:
+            self._piece = min(self._piece, CACHED_EXAMPLES)
         self.deterministic = self._batches.always_the_same
         self.gains_from_threads = (
             self.weights.numel() * self._batches.size >= self._model.threads_from
@@ -62,6 +60,12 @@ class ModelProblem:
         self._draw = self._batches.draw(0)
         self._batch: Examples | None = None
         self._refreshed: list[Tensor] | None = None
+
+    def _recorded_passes(self) -> RecordedPasses | None:
+        model, is_plain_cpu = self._model, self.weights.is_cpu and not self._bf16
+        if is_plain_cpu and isinstance(model, Chain) and model.gains_from_recording:
+            return RecordedPasses(model, self._task, self.weights, self.grads, self._views)
+        return None
 
     def begin_step(self, done: int) -> None:
         self._done, self._buffers_moved = done, False
@@ -75,7 +79,8 @@ class ModelProblem:
 
     def _gradient_pass(self, moves_buffers: bool, rows: slice | None) -> Tensor:
         buffers = self.buffers if moves_buffers else self._copied_buffers(rows)
-        differentiate = self._recorded or partial(self._by_autograd, buffers=buffers)
+        by_autograd = partial(self._by_autograd, buffers=buffers)
+        differentiate = self._recorded.differentiate if self._recorded else by_autograd
         first, *others = self._pieces(rows)
         total = differentiate(first, rows)
         if others:
@@ -182,6 +187,8 @@ class ModelProblem:
         return mean_losses(self._task, self._forward(batch.inputs, state, rows), batch)
 
     def _forward(self, inputs: Tensor, state: State, rows: Tensor | slice | None) -> Tensor:
+        if self._recorded:
+            return self._recorded.outputs(inputs, state.parameters)
         if not self._model.built_in:
             seeds = torch.tensor(self.seeds, device=self._device)
             masks = [

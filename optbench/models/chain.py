@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-import torch
 from torch import Tensor
 
 from optbench.models.kernels.cpu.blocks import empty_blocks, fill_blocks, from_blocks
@@ -20,13 +19,10 @@ class Link(Protocol):
 
 class Chain(WideModel):
     links: list[Link]
-    is_narrow = True
-    """Whether its own CPU kernels are faster than the libraries'."""
+    gains_from_recording = True
+    """Whether on a CPU its own kernels are faster than the libraries'."""
 
     def __call__(self, inputs: Tensor, state: State) -> Tensor:
-        needs_torch = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-        if self.is_narrow and inputs.is_cpu and not needs_torch:
-            return Recording(self, inputs, [*map(Node, state.parameters)]).forward(inputs).value
         for link in self.links:
             inputs = link(inputs, state)
         return inputs

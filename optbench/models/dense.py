@@ -10,7 +10,8 @@ from optbench.spec.models import DataShape, DenseOptions
 
 # Weights in a layer, from which a library gains by packing them for the cache.
 WIDE_LAYER = 2**20
-MANY_INPUTS = 1024
+# Each compiles kernels of its own, and keeps its outputs until the pass ends.
+MOST_RECORDED_LAYERS = 12
 
 
 def perceptron(model: WideModel, sizes: list[int]) -> list[FullyConnected]:
@@ -31,6 +32,5 @@ class Dense(Chain):
         super().__init__()
         sizes = options.sizes(data)
         self.links = [*perceptron(self, sizes)]
-        self.is_narrow = max(map(prod, pairwise(sizes))) < WIDE_LAYER
-        if sizes[0] > MANY_INPUTS:
-            self.piece = min(self.piece, 512)  # to be still in the cache for the backward pass
+        widest = max(map(prod, pairwise(sizes)))
+        self.gains_from_recording = widest < WIDE_LAYER and len(self.links) <= MOST_RECORDED_LAYERS

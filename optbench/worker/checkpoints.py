@@ -24,14 +24,18 @@ def store_checkpoint(
     return Checkpoint(key, _sha256(file), totals_of(progress))
 
 
+class _Lost(Exception):
+    """Leaves `staging` without a file."""
+
+
 def fetch_upload(artifacts: Artifacts, content: str, folder: Path) -> None:
     """Where the store has lost it, the trainer finds no file, and reports missing data."""
     file = folder / f"{content}.npz"
     if not file.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with suppress(LookupError), staging(file) as partial:
+        with suppress(_Lost), staging(file) as partial:
             if not artifacts.get(upload_key(content), partial):
-                raise LookupError
+                raise _Lost
 
 
 def _sha256(file: Path) -> str:

@@ -4,24 +4,30 @@ import sys
 import time
 from contextlib import closing
 
+import pytest
+
 from optbench.broker import announce_work, make_celery
 from tests.servers import Deployment, finished, wait_for
 from tests.worker.cluster import frozen, stopped
 
-SELDOM_POLLING = [
-    sys.executable,
-    "-c",
-    "import optbench.cli, optbench.worker.app as app; app.POLL_SECONDS = 3600; optbench.cli.main()",
-]
+
+def seldom_polling(*changes):
+    changes = [
+        "import optbench.cli, optbench.worker.app as app",
+        "app.POLL_SECONDS = 3600",
+        *changes,
+    ]
+    return [sys.executable, "-c", "\n".join([*changes, "optbench.cli.main()"])]
 
 
 def spec(steps):
     return {"workload": {"function": "rosenbrock", "steps": steps}, "optimizers": ["adam"]}
 
 
-def test_a_message_in_memory_wakes_an_embedded_worker(tmp_path):
+@pytest.mark.parametrize("unused", ["_ring", "_consume"])
+def test_the_bell_and_the_message_each_wake_an_embedded_worker(unused, tmp_path):
     with Deployment(tmp_path) as deployment:
-        deployment.program = SELDOM_POLLING
+        deployment.program = seldom_polling(f"app.Worker.{unused} = lambda self, **_: None")
         deployment.serve("--workers", 1)
         with deployment.http((deployment.home / "token").read_text().strip()) as http:
             for steps in (1, 2):
@@ -31,7 +37,7 @@ def test_a_message_in_memory_wakes_an_embedded_worker(tmp_path):
 
 
 def test_a_message_through_redis_wakes_a_worker_and_again_after_redis_restarts(rig, monkeypatch):
-    monkeypatch.setattr(rig.deployment, "program", SELDOM_POLLING)
+    monkeypatch.setattr(rig.deployment, "program", seldom_polling())
     rig.only_worker(lease_seconds=3600)
     monkeypatch.undo()
     time.sleep(0.5)

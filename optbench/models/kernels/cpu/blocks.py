@@ -33,9 +33,9 @@ def from_blocks(tape: Tape, blocks: Node, count: int) -> Node:
     """[K, B, features, L] as [K, N, features], still with neighbouring examples side by side."""
     runs, number, features, size = blocks.value.shape
     outputs = blocks.new(runs, features, number, size)
-    tape.forward_calls.append(partial(outputs.value.copy_, blocks.value.transpose(1, 2)))
+    tape.add_forward(partial(outputs.value.copy_, blocks.value.transpose(1, 2)))
     if blocks.grad is not None and outputs.grad is not None:
-        tape.backward_calls.append(partial(blocks.grad.transpose(1, 2).copy_, outputs.grad.zero_()))
+        tape.add_backward(partial(blocks.grad.transpose(1, 2).copy_, outputs.grad.zero_()))
     return outputs.viewed(lambda each: each.flatten(2)[..., :count].mT)
 
 

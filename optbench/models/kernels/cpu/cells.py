@@ -22,7 +22,8 @@ class Cell:
     """It has only the operations that AutoSGM's update uses."""
 
     vector: Vector
-    shape, is_cpu = (), False
+    shape = ()
+    is_cpu = False  # which would ask for ways round MKL's slow paths
 
     @classmethod
     def __torch_function__(

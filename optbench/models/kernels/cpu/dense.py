@@ -1,6 +1,6 @@
 """A linear layer and its ReLU, on blocks."""
 
-from math import gcd
+from math import ceil
 
 import torch
 
@@ -18,19 +18,23 @@ def affine_on_blocks(tape: Tape, x: Node, weight: Node, bias: Node, relu: bool) 
     (runs, outputs), (_, blocks, _, lanes) = bias.value.shape, x.value.shape
     y, weights = weight.new(runs, blocks, outputs, lanes), weight.value.unsqueeze(1)
     operands = y.value, x.value, weights, bias.value.unsqueeze(1)
-    tape.forward_calls.append(Launch(_product, *operands, relu=relu))
+    tape.add_forward(Launch(_product, *operands, relu=relu))
     if y.grad is None or weight.grad is None or bias.grad is None:
         return y
-    if x.grad is not None:
-        tape.backward_calls.append(Launch(_product, x.grad, y.grad, weights.mT))
-    # With fewer runs than threads, each takes a part of the outputs.
-    parts = gcd(outputs, torch.get_num_threads()) if runs < torch.get_num_threads() else 1
+    parts = _parts(outputs, runs)
     results = (each.unflatten(1, (parts, -1)) for each in (weight.grad, bias.grad))
     by_part = (each.unflatten(2, (parts, -1)).transpose(1, 2) for each in (y.grad, y.value))
-    tape.backward_calls.append(
-        Launch(_parameter_gradients, *results, *by_part, x.value.unsqueeze(1), relu=relu)
-    )
+    calls = [Launch(_parameter_gradients, *results, *by_part, x.value.unsqueeze(1), relu=relu)]
+    if x.grad is not None:  # second, because the first takes `y.grad` back through the ReLU
+        calls.append(Launch(_product, x.grad, y.grad, weights.mT))
+    tape.add_backward(*calls)
     return y
+
+
+def _parts(outputs: int, runs: int) -> int:
+    """With fewer runs than threads, those of a run share its outputs equally."""
+    wanted = ceil(torch.get_num_threads() / runs)
+    return max(parts for parts in range(1, wanted + 1) if outputs % parts == 0)
 
 
 def _product(

@@ -4,7 +4,8 @@ import ctypes
 import platform
 from array import array
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import torch
@@ -19,12 +20,26 @@ Layout = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]
 ELEMENTS = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.int16: MASK}
 MOST_KEPT_KERNELS = 256
 
+# A kernel's one argument is a table of 64-bit numbers: these three, then each tensor's `Operand`.
+TAKEN, COUNT, COLUMNS = HEADER = range(3)
+
+
+class Operand(NamedTuple):
+    address: Any
+    rows_sharing: Any
+    columns_sharing: Any
+    row_stride: Any
+    column_stride: Any
+
 
 class Processor(NamedTuple):
     name: str
     features: str
     vector_bytes: int
     registers: int
+
+    def lanes(self, dtype: torch.dtype) -> int:
+        return self.vector_bytes // dtype.itemsize
 
 
 @cache
@@ -38,7 +53,7 @@ def processor() -> Processor:
 
 
 def lanes(dtype: torch.dtype) -> int:
-    return processor().vector_bytes // dtype.itemsize
+    return processor().lanes(dtype)
 
 
 class Launch:
@@ -54,15 +69,16 @@ class Launch:
         for tensor in tensors:
             shape, strides = tensor.shape, tensor.stride()
             assert rows % shape[0] == columns % shape[1] == 0
-            table.extend((tensor.data_ptr(), rows // shape[0], columns // shape[1], *strides[:2]))
+            sharing = rows // shape[0], columns // shape[1]
+            table.extend(Operand(tensor.data_ptr(), *sharing, *strides[:2]))
             layouts.append((tensor.dtype, shape[2:], strides[2:]))
         self._function, engine = _compiled(kernel, processor(), *layouts, **constants)
         self._table, self._address = table, ctypes.c_void_p(table.buffer_info()[0])
         self._kept_alive = tensors, engine
 
     def __call__(self) -> None:
-        self._table[0], threads = 0, torch.get_num_threads()
-        if threads > 1 and self._table[1] > 1 and (on_each_thread := _torchs_threads()):
+        self._table[TAKEN], threads = 0, torch.get_num_threads()
+        if threads > 1 and self._table[COUNT] > 1 and (on_each_thread := _torchs_threads()):
             on_each_thread(self._function, self._address, threads, 0)
         else:
             self._function(self._address)
@@ -97,33 +113,43 @@ def _compiled(
 def _traced(
     kernel: Kernel, target: Processor, layouts: tuple[Layout, ...], constants: dict[str, Any]
 ) -> ir.Module:
-    """A function of a launch's table. Each thread takes the next (i, j) until none is left."""
+    """Each thread that calls it takes the next (i, j), until none is left."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER]), "kernel")
     entry, take, work, end = (function.append_basic_block() for _ in range(4))
     builder, (table,), dtype = ir.IRBuilder(entry), function.args, layouts[0][0]
-    count, columns, *operands = (
-        builder.load(builder.gep(table, [INT64(place)], source_etype=INT64), typ=INT64)
-        for place in range(1, 3 + 5 * len(layouts))
-    )
+    program = Program(builder, ELEMENTS[dtype], target.lanes(dtype), target.registers)
+
+    def cell(place: int) -> ir.Value:
+        return builder.gep(table, [INT64(place)], source_etype=INT64)
+
     builder.branch(take)
     builder.position_at_end(take)
-    taken = builder.atomic_rmw("add", table, INT64(1), "monotonic")
-    builder.cbranch(builder.icmp_signed("<", taken, count), work, end)
+    taken = builder.atomic_rmw("add", cell(TAKEN), INT64(1), "monotonic")
+    is_left = builder.icmp_signed("<", taken, builder.load(cell(COUNT), typ=INT64))
+    builder.cbranch(is_left, work, end)
+
     builder.position_at_end(work)
+    columns = builder.load(cell(COLUMNS), typ=INT64)
     i, j = builder.udiv(taken, columns), builder.urem(taken, columns)
-    width = target.vector_bytes // dtype.itemsize
-    program, arrays = Program(builder, ELEMENTS[dtype], width, target.registers), []
-    for place, (kind, shape, strides) in enumerate(layouts):
-        address, i_share, j_share, i_stride, j_stride = operands[5 * place : 5 * place + 5]
-        offset = builder.add(
-            builder.mul(builder.udiv(i, i_share), i_stride),
-            builder.mul(builder.udiv(j, j_share), j_stride),
-        )
-        start = builder.gep(builder.inttoptr(address, POINTER), [offset], False, "", ELEMENTS[kind])
-        arrays.append(Array(program, start, ELEMENTS[kind], shape, strides))
-    kernel(program, *arrays, **constants)
+    numbers = (builder.load(cell(place), typ=INT64) for place in count(len(HEADER)))
+    operands = [Operand(*islice(numbers, len(Operand._fields))) for _ in layouts]
+    kernel(program, *map(partial(_entry, program, i, j), operands, layouts), **constants)
     builder.branch(take)
+
     builder.position_at_end(end)
     builder.ret_void()
     return module
+
+
+def _entry(program: Program, i: ir.Value, j: ir.Value, operand: Operand, layout: Layout) -> Array:
+    """`tensor[i, j]`."""
+    builder, (dtype, shape, strides) = program.builder, layout
+    offset = builder.add(
+        builder.mul(builder.udiv(i, operand.rows_sharing), operand.row_stride),
+        builder.mul(builder.udiv(j, operand.columns_sharing), operand.column_stride),
+    )
+    first, element = builder.inttoptr(operand.address, POINTER), ELEMENTS[dtype]
+    return Array(
+        program, builder.gep(first, [offset], source_etype=element), element, shape, strides
+    )

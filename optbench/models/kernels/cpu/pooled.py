@@ -11,7 +11,7 @@ from itertools import product
 import torch
 
 from optbench.models.kernels.cpu.launching import Launch
-from optbench.models.kernels.cpu.tape import Node, Tape
+from optbench.models.kernels.cpu.tape import Call, Node, Tape
 from optbench.models.kernels.cpu.vectors import Array, Place, Program, Vector
 
 CORNERS = [(0, 0), (0, 1), (1, 0), (1, 1)]
@@ -24,18 +24,18 @@ def pooled_convolution_on_blocks(tape: Tape, x: Node, weight: Node, bias: Node, 
     shape = runs, blocks, outputs, (height - side + 1) // 2, (width - side + 1) // 2
     y, gates = weight.new(*shape, lanes), torch.empty(*shape, 2, 2, dtype=torch.int16)
     weights, biases = weight.value.unsqueeze(1), bias.value.unsqueeze(1)
-    tape.forward_calls.append(Launch(_forward, y.value, gates, x.value, weights, biases, pool=pool))
+    tape.add_forward(Launch(_forward, y.value, gates, x.value, weights, biases, pool=pool))
     if y.grad is None or weight.grad is None or bias.grad is None:
         return y
-    calls, by_block = tape.backward_calls, []
+    totals = weight.grad, bias.grad
+    by_block = [total.new_empty(runs, blocks, *total.shape[1:]) for total in totals]
+    calls: list[Call] = [partial(y.grad.div_, len(CORNERS))] if pool == "avg" else []
+    calls.append(Launch(_parameter_gradients, *by_block, y.grad, gates, x.value))
+    for terms, total in zip(by_block, totals, strict=True):
+        calls.append(partial(torch.sum, terms, 1, out=total))
     if x.grad is not None:
         calls.append(Launch(_input_gradient, x.grad, y.grad, gates, weights))
-    for total in (weight.grad, bias.grad):
-        by_block.append(total.new_empty(runs, blocks, *total.shape[1:]))
-        calls.append(partial(torch.sum, by_block[-1], 1, out=total))
-    calls.append(Launch(_parameter_gradients, *by_block, y.grad, gates, x.value))
-    if pool == "avg":
-        calls.append(partial(y.grad.div_, len(CORNERS)))
+    tape.add_backward(*calls)
     return y
 
 

@@ -4,10 +4,11 @@ A small model's step would otherwise be mostly Python, autograd and allocation.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch import Tensor
+
+Call = Callable[[], object]
 
 
 class Node(NamedTuple):
@@ -24,16 +25,22 @@ class Node(NamedTuple):
         return Node(self.value.new_empty(shape), grad)
 
 
-@dataclass
 class Tape:
-    forward_calls: list[Callable[[], object]] = field(default_factory=list)
-    backward_calls: list[Callable[[], object]] = field(default_factory=list)
-    """Made from the last to the first."""
+    def __init__(self) -> None:
+        self._forward: list[Call] = []
+        self._backward: list[Call] = []
+
+    def add_forward(self, call: Call) -> None:
+        self._forward.append(call)
+
+    def add_backward(self, *calls: Call) -> None:
+        """They are made in this order, ahead of those that earlier layers added."""
+        self._backward[:0] = calls
 
     def forward(self) -> None:
-        for call in self.forward_calls:
+        for call in self._forward:
             call()
 
     def backward(self) -> None:
-        for call in reversed(self.backward_calls):
+        for call in self._backward:
             call()
