@@ -1,6 +1,7 @@
 """A test function as an objective: always float64, and always on the CPU."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ class FunctionProblem:
 
     def __init__(self, workload: FunctionWorkload, seeds: Sequence[int]) -> None:
         self._function = build_function(workload.function)
+        # Overflow is a result. Entering `np.errstate` for each call would cost half of a value.
+        self._quietly = copy_context().run
+        self._quietly(np.seterr, all="ignore")
         self.seeds = seeds
         self.weights = torch.tensor([workload.start] * len(seeds), dtype=torch.float64)
         self.grads = torch.zeros_like(self.weights)
@@ -34,16 +38,14 @@ class FunctionProblem:
         traced = columns if dimension <= MOST_TRACED_DIMENSIONS else ()
         self._traced = {f"point/{place}": column for place, column in enumerate(traced)}
 
-    @np.errstate(all="ignore")
     def loss_and_grad(self, run: int | None = None) -> Tensor:
         rows = slice(None) if run is None else slice(run, run + 1)
         points = self._points[rows]
-        self._gradients[rows] = self._function.gradient(points)
-        return torch.from_numpy(self._function.value(points))
+        self._gradients[rows] = self._quietly(self._function.gradient, points)
+        return torch.from_numpy(self._quietly(self._function.value, points))
 
-    @np.errstate(all="ignore")
     def loss(self, weights: Tensor, runs: Tensor | None = None) -> Tensor:
-        return torch.from_numpy(self._function.value(weights.numpy()))
+        return torch.from_numpy(self._quietly(self._function.value, weights.numpy()))
 
     def other_batches(self, count: int) -> Iterator[None]:
         for _ in range(count):
