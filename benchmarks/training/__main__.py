@@ -19,8 +19,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=list(SWEEPS), default="cpu")
     parser.add_argument("--only", action="append", metavar="ROW", help="may be repeated")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, help="turns: 5 on a CPU, 3 on a GPU")
     asked = parser.parse_args()
+    repeats = asked.repeats or (5 if asked.device == "cpu" else 3)
     with running_server(asked.device) as server:
         rows = {
             name: partial(contests.sweep, row, server, asked.device)
@@ -33,7 +34,7 @@ def main() -> int:
             parser.error(f"no row {unknown.pop()!r}; choose from {', '.join(rows)}")
         print(f"{CORES} cores; {environment(asked.device)}\n")
         print(_line(HEADINGS), _line(["---"] * len(HEADINGS)), sep="\n")
-        agreed = [_report(rows[name](asked.repeats)) for name in asked.only or rows]
+        agreed = [_report(rows[name](repeats)) for name in asked.only or rows]
     return 0 if all(agreed) else 1
 
 

@@ -38,11 +38,16 @@ def prepare_process() -> None:
     gc.enable()
 
 
-def clear(device: torch.device) -> None:
-    """Before a new stack. The last lives on in reference cycles, with its tensors and graphs."""
+def release_host_memory() -> None:
+    """A finished stack lives on in reference cycles, with its tensors and graphs."""
     gc.collect()
     if libc := _glibc():
         libc.malloc_trim(KEPT_FREE_BYTES)
+
+
+def clear(device: torch.device) -> None:
+    """Before a new stack."""
+    release_host_memory()
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
         torch.cuda.empty_cache()

@@ -20,6 +20,7 @@ from optbench.engine.environment import (
     fingerprint,
     is_out_of_memory,
     prepare_process,
+    release_host_memory,
 )
 from optbench.engine.plugins import Registry
 from optbench.engine.resources import Resources
@@ -55,7 +56,9 @@ class Child:
         while True:
             request = self._requests.get()
             if isinstance(request, Train):
-                self._parent.send(self._attempt(request, resources))
+                self._parent.send(ending := self._attempt(request, resources))
+                if isinstance(ending, Paused) and self._stack is None:
+                    release_host_memory()  # or an idle worker would sit on a large model's
             elif request.notice_edits and resources.plugins.is_stale():
                 self._parent.send(None)
             else:
@@ -104,6 +107,7 @@ class Child:
         for progress in stack.train(self._should_pause):
             self._parent.send(Report(progress))
         unfinished = [row for row, run in enumerate(progress) if run.outcome is None]
+        self._stack = stack if unfinished else None
         return Paused(_save(stack, unfinished, request.scratch), dict(stack.notes))
 
     def _should_pause(self) -> bool:

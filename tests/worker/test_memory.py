@@ -1,0 +1,20 @@
+import re
+from pathlib import Path
+
+from tests.servers import finished, wait_for
+from tests.worker.cluster import trainers_of
+
+
+def mebibytes(pid, field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >> 10
+
+
+def test_an_idle_trainer_gives_back_the_memory_of_its_last_model(rig):
+    (trainer,) = trainers_of(rig.only_worker())
+    model = {"name": "mlp", "hidden": [4096, 8192]}  # 128 MiB, and thrice that for Adam to step it
+    workload = {"model": model, "dataset": "digits", "steps": 1, "batch_size": 4}
+
+    job = rig.submit({"workload": workload, "optimizers": ["adam"], "seeds": 1})
+
+    assert finished(rig.http, job)["state"] == "succeeded"
+    assert wait_for(lambda: mebibytes(trainer, "VmRSS") < mebibytes(trainer, "VmHWM") - 384, 10)
