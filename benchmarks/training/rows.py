@@ -117,7 +117,7 @@ SWEEPS = {
             seeds=2,
         ),
         "lenet-alone": Sweep("LeNet alone", _cifar("lenet"), ["adam"], ALONE),
-        "resnet18": Sweep("ResNet18 alone", _cifar("resnet18", 600), ["adam"], ALONE),
+        "resnet18": Sweep("ResNet18 alone", _cifar("resnet18", 1800), ["adam"], ALONE),
         "gpt": Sweep("GPT alone", _text(80_000, epochs=1), ["adamw"], ALONE),
         "vit": Sweep("ViT alone", _cifar("vit", 1200), ["adamw"], ALONE),
     },
