@@ -27,7 +27,7 @@ def best_shape(run: RunSpec, device: DeviceType) -> StackShape:
 
 
 def _on_cpu(workload: ModelWorkload, parameters: int) -> StackShape:
-    """Stacks save calls and fill vectors. A model bound by arithmetic gains from neither."""
+    """Stacks save calls and share batches. A model bound by arithmetic gains from neither."""
     if workload.model.name == "lenet":
         return StackShape(8, mixes_seeds=False)
     if workload.model.name in DENSE_MODELS:
