@@ -81,17 +81,11 @@ class ModelProblem:
         buffers = self.buffers if moves_buffers else self._copied_buffers(rows)
         by_autograd = partial(self._by_autograd, buffers=buffers)
         differentiate = self._recorded.differentiate if self._recorded else by_autograd
-        first, *others = self._pieces(rows)
-        total = differentiate(first, rows)
-        if others:
-            grads, share = self.grads if rows is None else self.grads[rows], self._share(first)
-            total, summed = total * share, grads * share
-            for piece in others:
-                self.sign_of_life()
-                total.add_(differentiate(piece, rows), alpha=self._share(piece))
-                summed.add_(grads, alpha=self._share(piece))
-            grads.copy_(summed)
-        return total
+        grads = self.grads if rows is None else self.grads[rows]
+        loss, mean = self._mean_over_pieces(lambda piece: [differentiate(piece, rows), grads], rows)
+        if mean is not grads:
+            grads.copy_(mean)
+        return loss
 
     def _by_autograd(self, batch: Examples, rows: slice | None, buffers: list[Tensor]) -> Tensor:
         leaves, grads = self._leaves, self.grads
@@ -107,14 +101,7 @@ class ModelProblem:
     def loss(self, weights: Tensor, runs: Tensor | None = None) -> Tensor:
         self.sign_of_life()
         state = State(self._views(weights), self._copied_buffers(runs), True)
-        first, *others = self._pieces(runs)
-        total = self._losses(first, state, runs)
-        if others:
-            total *= self._share(first)
-        for piece in others:
-            self.sign_of_life()
-            total.add_(self._losses(piece, state, runs), alpha=self._share(piece))
-        return total
+        return self._mean_over_pieces(lambda piece: [self._losses(piece, state, runs)], runs)[0]
 
     def other_batches(self, count: int) -> Iterator[None]:
         try:
@@ -180,8 +167,20 @@ class ModelProblem:
             return [batch]
         return [*map(Examples, *(part.split(self._piece, 1) for part in batch))]
 
-    def _share(self, piece: Examples) -> float:
-        return piece.inputs.shape[1] / self._draw.shape[2]
+    def _mean_over_pieces(
+        self, compute: Callable[[Examples], list[Tensor]], rows: Tensor | slice | None
+    ) -> list[Tensor]:
+        """What `compute` would give for the whole batch. It may reuse its results' memory."""
+        first, *others = pieces = self._pieces(rows)
+        if not others:
+            return compute(first)
+        first_share, *shares = (piece.inputs.shape[1] / self._draw.shape[2] for piece in pieces)
+        means = [result * first_share for result in compute(first)]
+        for piece, share in zip(others, shares, strict=True):
+            self.sign_of_life()
+            for mean, result in zip(means, compute(piece), strict=True):
+                mean.add_(result, alpha=share)
+        return means
 
     def _losses(self, batch: Examples, state: State, rows: Tensor | slice | None) -> Tensor:
         return mean_losses(self._task, self._forward(batch.inputs, state, rows), batch)
