@@ -8,7 +8,6 @@ import shutil
 import statistics
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import sync_playwright
@@ -18,6 +17,7 @@ from optbench.settings import Settings
 from optbench.store.schema import open_database
 from optbench.store.submitting import Submission, submit
 from optbench.store.users import create_token
+from tests.processes import memory_bytes
 from tests.servers import Deployment
 
 RATES = [3e-3, 1e-3, 1e-4]
@@ -73,8 +73,7 @@ def download(http, path):
 
 
 def peak_megabytes(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+    return memory_bytes(process.pid) >> 20
 
 
 def measure(title, spec, database_url):

@@ -24,6 +24,7 @@ from optbench.spec.catalog import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
 from optbench.store.schema import open_database
+from tests.processes import children_of, cpu_ticks, memory_bytes
 from tests.servers import Deployment, Postgres, Redis, finished, free_port, wait_for
 
 LONG_STEPS = 70_000
@@ -56,10 +57,7 @@ def show_get(name, http, path, repeats=21):
 
 
 def peak_mib(pid):
-    (line,) = [
-        line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if "VmHWM" in line
-    ]
-    return int(line.split()[1]) // 1024
+    return memory_bytes(pid) >> 20
 
 
 def submit(http, document):
@@ -224,14 +222,8 @@ def first_step(http):
     return elapsed
 
 
-def children_of(pid):
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    return [child for task in tasks for child in (task / "children").read_text().split()]
-
-
 def cpu_seconds(pids):
-    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
-    return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+    return sum(map(cpu_ticks, pids)) / os.sysconf("SC_CLK_TCK")
 
 
 def turn(timed, trainers):

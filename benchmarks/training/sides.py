@@ -21,6 +21,7 @@ import torch
 
 from benchmarks.training import loops
 from optbench.spec.runs import RunSpec
+from tests.processes import children_of, memory_bytes
 
 PLUGIN = Path(__file__).with_name("plugin.py")
 CORES = len(os.sched_getaffinity(0))
@@ -39,11 +40,9 @@ class Timing:
 
 def peak_memory(pid: int) -> int:
     """Of a process and its children, since this was last asked."""
-    process = Path(f"/proc/{pid}")
-    kibibytes = int((process / "status").read_text().partition("VmHWM:")[2].split()[0])
-    (process / "clear_refs").write_text("5")
-    children = [child for f in process.glob("task/*/children") for child in f.read_text().split()]
-    return 1024 * kibibytes + sum(peak_memory(int(child)) for child in children)
+    own = memory_bytes(pid)
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return own + sum(map(peak_memory, children_of(pid)))
 
 
 class Server:

@@ -10,6 +10,7 @@ from pathlib import Path
 import psycopg
 from psycopg.rows import namedtuple_row
 
+from tests.processes import children_of
 from tests.servers import Deployment, Postgres, Redis, finished, wait_for
 
 PER_STEP = ("train_loss", "lr", "grad_norm")
@@ -121,14 +122,7 @@ def slot_of(worker):
 
 
 def trainers_of(worker):
-    """The ids of its child processes."""
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
-            if int(parent) == worker.pid and state != "Z":
-                found.append(int(stat.parent.name))
-    return found
+    return children_of(worker.pid)
 
 
 @contextmanager

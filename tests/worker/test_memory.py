@@ -1,12 +1,6 @@
-import re
-from pathlib import Path
-
+from tests.processes import memory_bytes
 from tests.servers import finished, wait_for
 from tests.worker.cluster import trainers_of
-
-
-def mebibytes(pid, field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >> 10
 
 
 def test_an_idle_trainer_gives_back_the_memory_of_its_last_model(rig):
@@ -17,4 +11,6 @@ def test_an_idle_trainer_gives_back_the_memory_of_its_last_model(rig):
     job = rig.submit({"workload": workload, "optimizers": ["adam"], "seeds": 1})
 
     assert finished(rig.http, job)["state"] == "succeeded"
-    assert wait_for(lambda: mebibytes(trainer, "VmRSS") < mebibytes(trainer, "VmHWM") - 384, 10)
+    assert wait_for(
+        lambda: memory_bytes(trainer, "VmRSS") >> 20 < (memory_bytes(trainer) >> 20) - 384, 10
+    )
