@@ -4,8 +4,21 @@ import json
 from pathlib import Path
 
 import torch
+from hypothesis import strategies as st
 from torch import nn
 
+AUTOSGM_TERMS = st.fixed_dictionaries(
+    {
+        "beta_i": st.sampled_from([0, 0.3, 0.9]),
+        "beta_e": st.sampled_from([0.4, 0.99]),
+        "beta_d": st.sampled_from([0, 0.5]),
+        "beta_o": st.sampled_from([0, 0.8]),
+        "weight_decay": st.sampled_from([0, 0.1]),
+        "eta_i": st.sampled_from([None, 0.5]),
+        "debias": st.booleans(),
+        "decoupled_decay": st.booleans(),
+    }
+)
 VECTORS = json.loads(Path(__file__).with_name("vectors.json").read_text())
 
 

@@ -11,7 +11,7 @@ from torch.optim import lr_scheduler
 from optbench.optim import AutoSGM
 from optbench.optim.lowpass import BLOCK
 from optbench.optim.special_cases import settings_of
-from tests.optim.problems import VECTORS, descend, flat, network, point, rosenbrock
+from tests.optim.problems import AUTOSGM_TERMS, VECTORS, descend, flat, network, point, rosenbrock
 
 
 def literal_autosgm(w, gradient, steps, **given):
@@ -73,18 +73,7 @@ def test_matches_the_reference_trajectories(case):
 
 
 @given(
-    st.fixed_dictionaries(
-        {
-            "beta_i": st.sampled_from([0, 0.3, 0.9]),
-            "beta_e": st.sampled_from([0.4, 0.99]),
-            "beta_d": st.sampled_from([0, 0.5]),
-            "beta_o": st.sampled_from([0, 0.8]),
-            "weight_decay": st.sampled_from([0, 0.1]),
-            "eta_i": st.sampled_from([None, 0.5]),
-            "debias": st.booleans(),
-            "decoupled_decay": st.booleans(),
-        }
-    ),
+    AUTOSGM_TERMS,
     st.sampled_from([("element", True), ("layer", True), ("constant", True), ("constant", False)]),
 )
 def test_every_combination_of_options_follows_the_equations(settings, mode):

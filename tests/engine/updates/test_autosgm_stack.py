@@ -13,6 +13,7 @@ from optbench.optim.lowpass import BLOCK
 from optbench.spec.runs import Configuration
 from tests.engine.stacks import float64
 from tests.engine.updates.bench import FULL_BATCH
+from tests.optim.problems import AUTOSGM_TERMS
 
 
 def configured(optimizer, schedule=None, clip_grad_norm=None, no_decay=(), **hyperparameters):
@@ -87,20 +88,12 @@ def test_blocks_of_a_large_model_add_up_to_the_plain_optimizer():
 
 @settings(max_examples=40, deadline=None)
 @given(
-    st.fixed_dictionaries(
-        {
-            "beta_i": st.sampled_from([0, 0.3, 0.9]),
-            "beta_e": st.sampled_from([0.4, 0.99]),
-            "beta_d": st.sampled_from([0, 0.5]),
-            "beta_o": st.sampled_from([0, 0.8]),
-            "weight_decay": st.sampled_from([0, 0.1]),
-            "decoupled_decay": st.booleans(),
-            "restart_threshold": st.sampled_from([0, 0.005]),
-        }
-    ),
+    AUTOSGM_TERMS,
+    st.sampled_from([0, 0.005]),
     st.sampled_from([{}, {"lr_mode": "constant"}, {"lr_mode": "constant", "normalize": False}]),
 )
-def test_the_traced_kernel_steps_as_the_plain_optimizer_with_any_terms(terms, mode):
+def test_the_traced_kernel_steps_as_the_plain_optimizer_with_any_terms(terms, threshold, mode):
+    terms = terms | {"restart_threshold": threshold}
     with float64():
         weights, rates = stepped([configured("autosgm", lr=0.01, **terms, **mode)], 37)
         w = torch.linspace(-1, 1, 37)
