@@ -37,7 +37,7 @@ def operands(groups, runs, examples, inputs, outputs, height, width):
     return [torch.randn(shape, dtype=torch.float64) for shape in shapes]
 
 
-@settings(max_examples=30)
+@settings(max_examples=100)
 @given(
     groups=st.integers(1, 3),
     sharing=st.integers(1, 3),
