@@ -21,10 +21,10 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import func, insert, select, text
 
-from optbench.spec.fleet import Inventory
+from optbench.results.fleet import Inventory
+from optbench.results.progress import Outcome, Points, RunProgress
+from optbench.spec.catalog.plugins import Plugins
 from optbench.spec.limits import Limits
-from optbench.spec.plugins import Plugins
-from optbench.spec.progress import Outcome, Points, RunProgress
 from optbench.store import leases, slots, upkeep
 from optbench.store.claims import Claim, Claimant, claim
 from optbench.store.database import Database

@@ -3,7 +3,7 @@
 import numpy as np
 from sqlalchemy import select, update
 
-from optbench.spec.progress import Points, RunProgress
+from optbench.results.progress import Points, RunProgress
 from optbench.store import chunks
 from optbench.store.leases import totals_of
 from optbench.store.settling import settle

@@ -20,7 +20,7 @@ from sqlalchemy import text
 
 from benchmarks.seeding import finish_at_once
 from optbench.settings import Settings
-from optbench.spec.catalog import Catalog
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
 from optbench.store.schema import open_database

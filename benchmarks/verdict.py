@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optbench.analysis.comparison import compare
-from optbench.spec.comparison import WorkloadComparison
+from optbench.results.comparison import WorkloadComparison
 from tests.analysis.jobs import DIVERGED, accuracy, planned, played, reader
 
 NOISE = 0.01

@@ -3,10 +3,10 @@
 import json
 
 from optbench.api.app import create_app
+from optbench.results.catalog import Listing
 from optbench.settings import Settings
-from optbench.spec.catalog import Catalog
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
-from optbench.spec.listing import Listing
 
 PARTS = {
     "job": "Job",

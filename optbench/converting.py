@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from optbench.spec.datasets import DatasetInfo, UploadOptions
+from optbench.spec.catalog.datasets import DatasetInfo, UploadOptions
 from optbench.spec.errors import SpecError
 
 

@@ -9,10 +9,10 @@ from celery import Celery
 
 from optbench.broker import announce_work, make_celery
 from optbench.converting import convert_apart
+from optbench.results.catalog import Upload
+from optbench.results.jobs import Job
 from optbench.settings import Settings
-from optbench.spec.datasets import DatasetInfo
-from optbench.spec.listing import Upload
-from optbench.spec.results import Job
+from optbench.spec.catalog.datasets import DatasetInfo
 from optbench.store.artifacts import Artifacts, open_artifacts
 from optbench.store.catalog import add_upload
 from optbench.store.database import Database

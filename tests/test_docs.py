@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from optbench.spec.catalog import Catalog
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.documents import read_document
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan

@@ -21,7 +21,7 @@ from benchmarks.training.contests import Contest, in_turns
 from benchmarks.training.loops import Resident
 from benchmarks.training.rows import SWEEPS
 from benchmarks.training.sides import CORES, Timing
-from optbench.spec.catalog import Catalog
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
 

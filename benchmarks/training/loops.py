@@ -16,7 +16,7 @@ from benchmarks.training.plugin import SignMomentum
 from optbench.datasets import Data, Folders, Split, load
 from optbench.optim import Backtracking
 from optbench.settings import read_settings
-from optbench.spec.datasets import DatasetChoice
+from optbench.spec.catalog.datasets import DatasetChoice
 from optbench.spec.runs import Configuration, ModelWorkload, RunSpec
 
 Batch = tuple[Tensor, Tensor]

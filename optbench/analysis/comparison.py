@@ -19,17 +19,17 @@ from optbench.analysis.scores import (
 from optbench.analysis.series import ReadSeries
 from optbench.analysis.targets import costs_to_target, profiles
 from optbench.analysis.verdicts import job_verdict, winner_of, workload_verdict
-from optbench.spec.comparison import (
+from optbench.results.comparison import (
     Comparison,
     Robustness,
     Standing,
     TargetCost,
     WorkloadComparison,
 )
+from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.job import Metric
 from optbench.spec.plan import Plan
-from optbench.spec.results import LIVE, JobRun
 from optbench.spec.workloads import metrics_of, require_metric
 
 

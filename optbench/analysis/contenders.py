@@ -15,10 +15,10 @@ from optbench.analysis.scores import (
     with_results,
 )
 from optbench.analysis.statistics import sample
+from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.entries import PlannedEntry
 from optbench.spec.job import Metric
 from optbench.spec.plan import Plan
-from optbench.spec.results import LIVE, JobRun
 from optbench.spec.runs import FunctionWorkload
 from optbench.spec.workloads import PlannedWorkload
 

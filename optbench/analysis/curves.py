@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from optbench.analysis.contenders import contests
 from optbench.analysis.scores import grouped
 from optbench.analysis.series import PASSES_A_STEP, ReadSeries, Values, nullable, telling_places
-from optbench.spec.curves import Curve, CurveQuery, Curves, Divergence, XAxis
+from optbench.results.curves import Curve, CurveQuery, Curves, Divergence, XAxis
+from optbench.results.jobs import JobRun
+from optbench.results.progress import Points
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.plan import Plan
-from optbench.spec.progress import Points
-from optbench.spec.results import JobRun
 from optbench.spec.runs import ModelWorkload
 
 Steps = NDArray[np.int64]

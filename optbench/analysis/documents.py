@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from optbench.analysis import sections
 from optbench.analysis.sections import Section
-from optbench.spec.comparison import Comparison, WorkloadComparison
+from optbench.results.comparison import Comparison, WorkloadComparison
 
 MOST_PAIRS = 200
 

@@ -14,11 +14,11 @@ from optbench.analysis.scores import badness, score, scores
 from optbench.analysis.series import ReadSeries, learning_curves
 from optbench.analysis.statistics import mean
 from optbench.analysis.wording import counted, listed, metric_name
-from optbench.spec.comparison import Finding, Pair
+from optbench.results.comparison import Finding, Pair
+from optbench.results.jobs import JobRun
+from optbench.results.progress import Points
+from optbench.spec.axes.spaces import Axis, Choice, LogUniform
 from optbench.spec.job import Metric
-from optbench.spec.progress import Points
-from optbench.spec.results import JobRun
-from optbench.spec.spaces import Axis, Choice, LogUniform
 
 FEWEST_SEEDS = 3
 USUAL_SEEDS = 5

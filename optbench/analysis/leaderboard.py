@@ -13,8 +13,8 @@ from optbench.analysis.scores import (
     ranks,
     selection_metric,
 )
+from optbench.results.leaderboard import Leaderboard, LeaderboardRow
 from optbench.spec.job import Metric
-from optbench.spec.leaderboard import Leaderboard, LeaderboardRow
 from optbench.spec.runs import Workload
 from optbench.spec.workloads import metrics_of
 

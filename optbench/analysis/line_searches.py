@@ -3,9 +3,9 @@
 from optbench.analysis.contenders import Contest
 from optbench.analysis.series import ReadSeries
 from optbench.analysis.statistics import finite
-from optbench.spec.comparison import LineSearchLimit
-from optbench.spec.progress import Points
-from optbench.spec.results import JobRun
+from optbench.results.comparison import LineSearchLimit
+from optbench.results.jobs import JobRun
+from optbench.results.progress import Points
 
 LAST_RATES = 5
 FLAT = 0.01

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from optbench.analysis.scores import badness, score
-from optbench.spec.results import JobRun
+from optbench.results.jobs import JobRun
 
 SAME_LOSS = 1e-12
 

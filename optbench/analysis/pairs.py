@@ -9,7 +9,7 @@ from optbench.analysis.minima import at_one_minimum
 from optbench.analysis.scores import as_loss, scores, scores_by_seed, survivors
 from optbench.analysis.statistics import ALPHA, Sample, counted_sample, holm
 from optbench.analysis.wording import counted
-from optbench.spec.comparison import Obstacle, Pair, Verdict
+from optbench.results.comparison import Obstacle, Pair, Verdict
 from optbench.spec.runs import ModelWorkload
 
 # Past this many entries, only the leader's pairs are listed. The correction still counts them all.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from optbench.analysis.scores import as_loss, grouped, higher_is_better, scores, survivors
 from optbench.analysis.statistics import mean, sample
 from optbench.analysis.wording import counted, gap_text, listed, metric_name, value_text
-from optbench.spec.comparison import Regression, Report
+from optbench.results.comparison import Regression, Report
+from optbench.results.jobs import JobRun
 from optbench.spec.errors import SpecError
 from optbench.spec.job import Metric
-from optbench.spec.results import JobRun
 
 # What rounding alone can do to one seed, when it trains at another stack width.
 ACCURACY_DRIFT = 0.02

@@ -7,7 +7,7 @@ import numpy as np
 from optbench.analysis.contenders import Contender, Contest
 from optbench.analysis.scores import mean_of_all, scores, survivors
 from optbench.analysis.statistics import chance_of_being_best
-from optbench.spec.comparison import ExpectedBest, Robustness, Sensitivity, Spread, Tried
+from optbench.results.comparison import ExpectedBest, Robustness, Sensitivity, Spread, Tried
 
 MOST_BUDGETS = 32
 

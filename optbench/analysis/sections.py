@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from optbench.analysis.wording import counted, metric_name, value_text
-from optbench.spec.comparison import LineSearchLimit, Pair, Profile, Standing, WorkloadComparison
+from optbench.results.comparison import LineSearchLimit, Pair, Profile, Standing, WorkloadComparison
 from optbench.spec.runs import FunctionWorkload
 
 MOST_PAIRS = 10

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from optbench.results.jobs import JobRun
+from optbench.results.progress import Points
 from optbench.spec.job import Metric
-from optbench.spec.progress import Points
-from optbench.spec.results import JobRun
 from optbench.spec.runs import FunctionWorkload
 
 ReadSeries = Callable[[Sequence[str], str], dict[str, Points]]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtr, stdtrit
 
-from optbench.spec.comparison import Interval
+from optbench.results.comparison import Interval
 
 ALPHA = 0.05
 POWER = 0.8

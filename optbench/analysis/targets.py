@@ -11,8 +11,8 @@ from optbench.analysis.contenders import Contender, Contest
 from optbench.analysis.scores import higher_is_better, survivors
 from optbench.analysis.series import PASSES_A_STEP, ReadSeries, learning_curves
 from optbench.analysis.statistics import finite
-from optbench.spec.comparison import Profile, TargetCost, WorkloadComparison
-from optbench.spec.progress import Points
+from optbench.results.comparison import Profile, TargetCost, WorkloadComparison
+from optbench.results.progress import Points
 
 # AlgoPerf's r_max: an entry this many times slower than the fastest scores nothing.
 WORST_RATIO = 4.0

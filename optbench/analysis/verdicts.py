@@ -4,8 +4,8 @@ from collections import Counter
 
 from optbench.analysis.contenders import Contest
 from optbench.analysis.wording import counted, gap_text, listed, metric_name, value_text
-from optbench.spec.comparison import Pair, Standing, WorkloadComparison
-from optbench.spec.results import LIVE
+from optbench.results.comparison import Pair, Standing, WorkloadComparison
+from optbench.results.jobs import LIVE
 
 
 def winner_of(ranking: list[Standing], pairs: list[Pair]) -> str | None:

@@ -10,9 +10,9 @@ from optbench.api import problems
 from optbench.api.dependencies import require_caller
 from optbench.api.routes import events, exports, jobs, probes, results, team
 from optbench.api.web.mounting import mount_pages
+from optbench.results.jobs import Problem
 from optbench.service import Service
 from optbench.spec.job import JobSpec, MoreSeeds
-from optbench.spec.results import Problem
 
 
 def create_app(service: Service) -> FastAPI:

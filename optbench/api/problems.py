@@ -8,9 +8,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from optbench.spec.catalog import AmbiguousPlugin
+from optbench.results.jobs import Problem
+from optbench.spec.catalog.lookup import AmbiguousPlugin
 from optbench.spec.errors import Fault, SpecError, field_path
-from optbench.spec.results import Problem
 from optbench.store.database import OUTAGES
 from optbench.store.errors import Conflict, Forbidden, NotFound, Refusal, TooMany
 

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from optbench.client.progress import showing_progress
+from optbench.results.comparison import Report
+from optbench.results.jobs import Job
 from optbench.service import Service
-from optbench.spec.comparison import Report
-from optbench.spec.results import Job
 from optbench.store import control
 from optbench.store.jobs import get_job
 from optbench.store.results import read_comparison, read_results

@@ -11,11 +11,11 @@ from typing import Any
 
 from optbench.cli.specs import Spec
 from optbench.client.files import dataset_name
-from optbench.spec.datasets import FORMATS, DatasetOptions, UploadOptions
+from optbench.results.catalog import Upload
+from optbench.spec.catalog.datasets import FORMATS, DatasetOptions, UploadOptions
 from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.fields import digest
 from optbench.spec.limits import Limits
-from optbench.spec.listing import Upload
 
 _FIELDS = ["file", *UploadOptions.model_fields, *DatasetOptions.model_fields]
 

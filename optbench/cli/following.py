@@ -9,11 +9,11 @@ from optbench.cli.connecting import names_a_server
 from optbench.cli.data_files import Uploader, may_lie_in_data
 from optbench.cli.specs import Spec
 from optbench.client import Client, Invalid, Job
-from optbench.spec.comparison import Report
+from optbench.results.catalog import Upload
+from optbench.results.comparison import Report
 from optbench.spec.errors import Fault, SpecError
 from optbench.spec.job import require_mapping
 from optbench.spec.limits import Limits
-from optbench.spec.listing import Upload
 
 
 def submit_spec(client: Client, spec: Spec) -> Job:

@@ -12,8 +12,8 @@ from rich.text import Text
 from optbench.cli.connecting import names_a_server
 from optbench.cli.exits import Exit
 from optbench.client.progress import status_of
-from optbench.spec.comparison import Report
-from optbench.spec.results import Job
+from optbench.results.comparison import Report
+from optbench.results.jobs import Job
 from optbench.terminal import printable
 
 SHORT_ID = 8

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from optbench.analysis import sections
 from optbench.analysis.sections import Section
-from optbench.spec.comparison import Comparison, Finding, WorkloadComparison
+from optbench.results.comparison import Comparison, Finding, WorkloadComparison
 from optbench.terminal import printable
 
 

@@ -18,8 +18,8 @@ from optbench.worker.seats import choose_devices
 from optbench.worker.trainer import Trainer, start_trainers
 
 if TYPE_CHECKING:
+    from optbench.results.comparison import Report
     from optbench.service import Service
-    from optbench.spec.comparison import Report
 
 
 def run_spec(
@@ -73,7 +73,7 @@ def _train(
 def _needs_only_built_ins(document: Any, settings: Settings) -> bool:
     """Refuses a bad spec at once, unless its fault may be a data set that the database has."""
     from optbench.cli.data_files import may_lie_in_data
-    from optbench.spec.catalog import Catalog
+    from optbench.spec.catalog.lookup import Catalog
     from optbench.spec.plan import make_plan
 
     try:
@@ -114,7 +114,7 @@ def _conclude(
 def _read_report(file: Path) -> "Report":
     import json
 
-    from optbench.spec.comparison import Report
+    from optbench.results.comparison import Report
 
     try:
         return Report.model_validate(json.loads(file.read_bytes()))

@@ -4,7 +4,7 @@ from typing import Any
 
 from optbench.cli.printing import print_json, print_table
 from optbench.cli.specs import find_study
-from optbench.spec.catalog import Catalog
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.documents import read_document
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan

@@ -11,11 +11,11 @@ from optbench.client.connection import SLOW, Connection, route
 from optbench.client.files import FilePath, Spec, dataset_name, spec_bytes, upload_format
 from optbench.client.jobs import Job
 from optbench.client.results import Items, Leaderboard, Series
-from optbench.spec.datasets import DatasetInfo
-from optbench.spec.fleet import Queue, Worker
-from optbench.spec.listing import Listing
+from optbench.results.catalog import Listing
+from optbench.results.fleet import Queue, Worker
+from optbench.results.jobs import JobState, Page, Run, RunState, TrainedWorkload
+from optbench.spec.catalog.datasets import DatasetInfo
 from optbench.spec.plan import Plan
-from optbench.spec.results import JobState, Page, Run, RunState, TrainedWorkload
 
 
 class Client:

@@ -13,7 +13,7 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 
 from optbench.client.errors import ApiError, OptbenchError, Unreachable, kind_of
-from optbench.spec.results import Page, Problem
+from optbench.results.jobs import Page, Problem
 
 Answer = TypeVar("Answer")
 Model = TypeVar("Model", bound=BaseModel)

@@ -21,7 +21,7 @@ from optbench.terminal import printable
 
 if TYPE_CHECKING:
     from optbench.client.jobs import Job
-    from optbench.spec.results import Problem
+    from optbench.results.jobs import Problem
 
 
 class OptbenchError(Exception):

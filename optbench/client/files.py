@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from optbench.client.errors import Invalid
-from optbench.spec.datasets import FORMATS
+from optbench.results.exports import SUFFIXES
+from optbench.spec.catalog.datasets import FORMATS
 from optbench.spec.errors import SpecError
-from optbench.spec.exports import SUFFIXES
 from optbench.spec.suffixes import format_by_suffix
 
 FilePath = str | os.PathLike[str]

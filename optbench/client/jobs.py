@@ -17,12 +17,12 @@ from optbench.client.files import FilePath, as_json, destination, export_format
 from optbench.client.progress import showing_progress, status_of
 from optbench.client.results import Comparison, Curves, Items
 from optbench.client.series import JobSeries
-from optbench.spec import results
-from optbench.spec.curves import XAxis
+from optbench.results import jobs as results
+from optbench.results.curves import XAxis
+from optbench.results.exports import Format
+from optbench.results.jobs import JobRun, Page
 from optbench.spec.errors import unknown
-from optbench.spec.exports import Format
 from optbench.spec.job import Metric
-from optbench.spec.results import JobRun, Page
 
 # A job outlives a restart of its server, and so should whoever follows it.
 OUTAGE_SECONDS = 300

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from optbench.spec.comparison import Comparison, Pair, Standing, WorkloadComparison
+from optbench.results.comparison import Comparison, Pair, Standing, WorkloadComparison
 
 NOTHING = "–"
 

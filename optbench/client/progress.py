@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from optbench.client.notebook import progress_html
-from optbench.spec.results import Job
+from optbench.results.jobs import Job
 from optbench.terminal import printable
 
 Show = Callable[[Job], None]

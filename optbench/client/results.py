@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 from pydantic import BaseModel
 
 from optbench.client.notebook import comparison_html
-from optbench.spec import comparison, curves, leaderboard, results
+from optbench.results import comparison, curves, leaderboard
+from optbench.results import jobs as results
 from optbench.spec.job import Metric
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from optbench.client.connection import SLOW, Connection, route
 from optbench.client.errors import NotFound
 from optbench.client.results import Series
-from optbench.spec.results import JobRun, Page
+from optbench.results.jobs import JobRun, Page
 
 if TYPE_CHECKING:
     from pandas import DataFrame

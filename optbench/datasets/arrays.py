@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optbench.spec.datasets import DataTask
+from optbench.spec.catalog.datasets import DataTask
 from optbench.spec.errors import SpecError
 
 Array = NDArray[Any]

@@ -9,7 +9,7 @@ from optbench.datasets import builtin, stored
 from optbench.datasets.arrays import Array
 from optbench.datasets.files import DataUnavailable, Folders
 from optbench.datasets.raw import RawData, Split
-from optbench.spec.datasets import DatasetChoice, DataTask
+from optbench.spec.catalog.datasets import DatasetChoice, DataTask
 
 VALUES_PER_CHUNK = 2**16
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from optbench.datasets import arrays
 from optbench.datasets.arrays import Array
-from optbench.spec.datasets import DatasetInfo, DataTask
+from optbench.spec.catalog.datasets import DatasetInfo, DataTask
 from optbench.spec.errors import SpecError, within
 
 Pair = tuple[ArrayLike, ArrayLike]

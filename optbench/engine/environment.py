@@ -15,7 +15,7 @@ import torch
 from pydantic import JsonValue
 
 import optbench
-from optbench.spec.optimizers import OPTIMIZERS
+from optbench.spec.catalog.optimizers import OPTIMIZERS
 
 TRAINING_PACKAGES = ("datasets", "engine", "models", "optim")
 LEAST_FREE_SHARE = 0.1
@@ -88,7 +88,9 @@ def fingerprint(device: str) -> str:
     root = Path(optbench.__file__).parent
     sources = sorted(path for name in TRAINING_PACKAGES for path in (root / name).rglob("*.py"))
     # These decide a model's layers and a formula's value, though they import no torch.
-    sources += [root / "spec" / name for name in ("expression.py", "models.py", "surfaces.py")]
+    sources += [
+        root / "spec/catalog" / name for name in ("expression.py", "models.py", "surfaces.py")
+    ]
     digest = hashlib.sha256()
     for path in sources:
         digest.update(f"{path.relative_to(root).as_posix()}\0{path.read_text('utf-8')}\0".encode())

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from optbench.datasets import Data, Split
-from optbench.spec.models import DataShape
+from optbench.spec.catalog.models import DataShape
 
 PADDING = 4
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from optbench.engine.protocols import Layer
 from optbench.engine.series import Series, Stretch, Values
-from optbench.spec.progress import Outcome, RunProgress
+from optbench.results.progress import Outcome, RunProgress
 
 MOST_UNREAD_STEPS = 256
 COUNTS = ("steps", "skipped_steps", "forward", "backward")

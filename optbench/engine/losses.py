@@ -5,7 +5,7 @@ from torch import Tensor
 
 from optbench.engine.examples import Examples
 from optbench.models.wide import for_each_run
-from optbench.spec.datasets import Task
+from optbench.spec.catalog.datasets import Task
 
 # Below this many classes, a softmax is faster with its vectors across the examples.
 FEW_CLASSES = 32

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor
 
 from optbench.models.wide import Kind
-from optbench.spec.progress import Outcome
+from optbench.results.progress import Outcome
 
 
 class Layer(NamedTuple):

@@ -9,7 +9,7 @@ from optbench.engine.examples import Examples
 from optbench.engine.losses import mean_losses
 from optbench.models.chain import Chain, Recording
 from optbench.models.kernels.cpu.tape import Node
-from optbench.spec.datasets import Task
+from optbench.spec.catalog.datasets import Task
 
 # With more inputs than this, only so many examples stay in the cache for the backward pass.
 MANY_INPUTS, CACHED_EXAMPLES = 1024, 512

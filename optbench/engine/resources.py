@@ -5,7 +5,7 @@ import torch
 from optbench.datasets import Folders, load
 from optbench.engine.examples import DeviceData
 from optbench.engine.plugins import Registry
-from optbench.spec.datasets import DatasetChoice
+from optbench.spec.catalog.datasets import DatasetChoice
 
 
 class Resources:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from optbench.spec.progress import Points
+from optbench.results.progress import Points
 
 Values = NDArray[np.floating[Any]]
 

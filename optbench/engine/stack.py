@@ -19,7 +19,7 @@ from optbench.engine.resources import Resources
 from optbench.engine.series import Series
 from optbench.engine.timing import time_passes
 from optbench.engine.updates import make_update
-from optbench.spec.progress import Outcome, RunProgress
+from optbench.results.progress import Outcome, RunProgress
 from optbench.spec.runs import FunctionWorkload, RunSpec
 
 MOST_LAYER_RATE_POINTS = 1000

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from statistics import median
 
 from optbench.engine.ledger import Ledger
-from optbench.spec.progress import Outcome, RunProgress
+from optbench.results.progress import Outcome, RunProgress
 
 ROUNDS = 5
 ROUND_SECONDS = 0.2

@@ -5,7 +5,7 @@ from optbench.models.lenet import LeNet
 from optbench.models.resnet import ResNet
 from optbench.models.transformer import GPT, ViT
 from optbench.models.wide import WideModel
-from optbench.spec import models as spec
+from optbench.spec.catalog import models as spec
 from optbench.spec.fields import Named
 
 

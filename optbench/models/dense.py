@@ -6,7 +6,7 @@ from math import prod
 from optbench.models.chain import Chain
 from optbench.models.layers import FullyConnected
 from optbench.models.wide import Kind, WideModel
-from optbench.spec.models import DataShape, DenseOptions
+from optbench.spec.catalog.models import DataShape, DenseOptions
 
 # Weights in a layer, from which a library gains by packing them for the cache.
 WIDE_LAYER = 2**20

@@ -1,4 +1,4 @@
-"""Test functions of points [K, dimension]: the formulas of spec/surfaces.py, differentiated.
+"""Test functions of points [K, dimension]: the formulas of spec/catalog/surfaces.py, differentiated.
 
 A step on a few numbers costs only its calls, which are cheaper in numpy. So `value` takes either
 library, and the built-in functions have their gradients written out.
@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from optbench.spec import functions as spec
+from optbench.spec.catalog import functions as spec
+from optbench.spec.catalog.surfaces import Surface, curvatures_of, options_of, surface_of
 from optbench.spec.fields import Named
-from optbench.spec.surfaces import Surface, curvatures_of, options_of, surface_of
 
 Points = NDArray[np.float64]
 

@@ -16,7 +16,7 @@ from optbench.models.kernels.dense import affine
 from optbench.models.kernels.norm import Twins, normalise
 from optbench.models.kernels.pooled import pooled_convolution
 from optbench.models.wide import Kind, Slot, State, WideModel, for_each_run
-from optbench.spec.models import Convolution
+from optbench.spec.catalog.models import Convolution
 
 
 def _add_weight(model: WideModel, name: str, shape: tuple[int, ...], kind: Kind = "weight") -> int:

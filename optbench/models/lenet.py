@@ -3,7 +3,7 @@
 from optbench.models.chain import Chain
 from optbench.models.dense import perceptron
 from optbench.models.layers import PooledConvolution
-from optbench.spec import models as spec
+from optbench.spec.catalog import models as spec
 
 
 class LeNet(Chain):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from optbench.models.layers import Embedding, LayerNorm, Linear
 from optbench.models.wide import State, WideModel
-from optbench.spec import models as spec
+from optbench.spec.catalog import models as spec
 
 TOKENS_IN_A_PIECE = 2048
 

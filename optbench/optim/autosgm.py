@@ -12,7 +12,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 from optbench.optim import lowpass
 from optbench.optim.blocks import Blocks
 from optbench.optim.lowpass import Debiasing, Gains, Terms
-from optbench.spec.hyperparameters import AutoSGM as Settings
+from optbench.spec.catalog.hyperparameters import AutoSGM as Settings
 
 Group = dict[str, Any]
 

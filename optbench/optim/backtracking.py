@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from optbench.optim.armijo import Found, Line, Search, Variant, variant_search
-from optbench.spec.hyperparameters import Backtracking as Settings
+from optbench.spec.catalog.hyperparameters import Backtracking as Settings
 
 Closure = Callable[[], Any]
 

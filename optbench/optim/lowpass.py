@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from optbench.spec.hyperparameters import AutoSGM as Settings
+from optbench.spec.catalog.hyperparameters import AutoSGM as Settings
 
 # Elements that go through all the equations together, so that they stay in a CPU's cache.
 BLOCK = 2**16

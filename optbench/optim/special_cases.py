@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from optbench.spec.hyperparameters import AutoSGM as Settings
-from optbench.spec.optimizers import OPTIMIZERS
+from optbench.spec.catalog.hyperparameters import AutoSGM as Settings
+from optbench.spec.catalog.optimizers import OPTIMIZERS
 
 
 def settings_of(name: str, hyperparameters: Mapping[str, Any]) -> Settings:

@@ -1,1 +1,1 @@
-"""What can be asked for, and what comes back. Nothing here imports torch."""
+"""What users send: a job, its catalogue and its plan. Nothing here imports torch."""

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
-from optbench.spec.catalog import Catalog, list_fields, whole_fields
+from optbench.spec.axes.grids import Grid, Point, assign, describe
+from optbench.spec.axes.sampling import sample
+from optbench.spec.axes.spaces import Choice, Space
+from optbench.spec.catalog.lookup import Catalog, list_fields, whole_fields
+from optbench.spec.catalog.optimizers import OptimizerInfo
 from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.fields import digest
-from optbench.spec.grids import Grid, Point, assign, describe
 from optbench.spec.job import Entry, EntryFields, Tune
-from optbench.spec.optimizers import OptimizerInfo
 from optbench.spec.runs import Configuration
-from optbench.spec.sampling import sample
 from optbench.spec.schedules import Schedule
-from optbench.spec.spaces import Choice, Space
 
 
 class PlannedEntry(BaseModel):

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from optbench.spec.catalog import Catalog
+from optbench.spec.axes.grids import Grid
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.entries import Candidate, EntryGrid, PlannedEntry
 from optbench.spec.errors import SpecError, unknown, within
-from optbench.spec.grids import Grid
 from optbench.spec.job import JobSpec, job_spec_of
 from optbench.spec.limits import Limits
 from optbench.spec.runs import FunctionWorkload, ModelWorkload, RunSpec, Workload

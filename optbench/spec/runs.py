@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from optbench.spec.datasets import DatasetChoice, Task
+from optbench.spec.catalog.datasets import DatasetChoice, Task
 from optbench.spec.fields import Count, Named, Options, Positive, Strict
 from optbench.spec.schedules import Schedule
 

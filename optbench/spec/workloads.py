@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from optbench.spec.catalog import Catalog, list_fields
+from optbench.spec.axes.grids import Grid, describe
+from optbench.spec.catalog.lookup import Catalog, list_fields
+from optbench.spec.catalog.models import DataShape
 from optbench.spec.errors import SpecError, within
 from optbench.spec.fields import Named
-from optbench.spec.grids import Grid, describe
 from optbench.spec.job import FunctionFields, Metric, ModelFields
 from optbench.spec.limits import Limits
-from optbench.spec.models import DataShape
 from optbench.spec.runs import FunctionWorkload, ModelChoice, ModelWorkload, Workload
 
 EVALUATIONS = 20

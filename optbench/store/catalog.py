@@ -5,8 +5,8 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from optbench.spec.catalog import Catalog
-from optbench.spec.datasets import DatasetInfo
+from optbench.spec.catalog.datasets import DatasetInfo
+from optbench.spec.catalog.lookup import Catalog
 from optbench.store.artifacts import Artifacts, upload_key
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict

@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, delete, insert, select
 from sqlalchemy.orm import Session
 
-from optbench.spec.progress import Points, RunProgress
+from optbench.results.progress import Points, RunProgress
 from optbench.store.database import batches
 from optbench.store.tables import ChunkRow
 

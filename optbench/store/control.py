@@ -4,11 +4,11 @@ from sqlalchemy import delete, insert, literal, select, update
 from sqlalchemy.orm import Session
 
 from optbench.analysis.stages import more_seeds
-from optbench.spec.catalog import Catalog
+from optbench.results.jobs import LIVE, Job
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, counted, fresh_seeds, make_plan
-from optbench.spec.results import LIVE, Job
 from optbench.store.catalog import catalog_in
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict, Forbidden

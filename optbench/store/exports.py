@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from optbench.analysis.curves import require_known
+from optbench.results.exports import ExportQuery
+from optbench.results.jobs import JobRun
+from optbench.results.progress import Points
 from optbench.spec.errors import SpecError, unknown
-from optbench.spec.exports import ExportQuery
 from optbench.spec.plan import Plan
-from optbench.spec.progress import Points
-from optbench.spec.results import JobRun
 from optbench.store.chunks import join
 from optbench.store.database import Database
 from optbench.store.jobs import get_job

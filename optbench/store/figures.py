@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from optbench.analysis.comparison import compare
 from optbench.analysis.curves import require_known
 from optbench.analysis.scores import grouped
-from optbench.spec.comparison import Comparison
-from optbench.spec.exports import ChartQuery
+from optbench.results.comparison import Comparison
+from optbench.results.exports import ChartQuery
+from optbench.results.jobs import JobRun
 from optbench.spec.job import Metric
 from optbench.spec.plan import Plan
-from optbench.spec.results import JobRun
 from optbench.store.database import Database
 from optbench.store.results import read_results
 from optbench.store.runs import read_series, series_names

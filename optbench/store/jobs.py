@@ -10,10 +10,10 @@ from pydantic import Field
 from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session, undefer
 
+from optbench.results.jobs import LIVE, Job, JobState, Page, Progress, Waiting
 from optbench.spec.fields import Strict, Text
 from optbench.spec.job import Priority
 from optbench.spec.plan import Plan
-from optbench.spec.results import LIVE, Job, JobState, Page, Progress, Waiting
 from optbench.store.database import Database, equal_where_given, now
 from optbench.store.errors import Conflict, NotFound
 from optbench.store.tables import JobRow, LeaseRow, LinkRow, MarkRow, RunRow

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
-from optbench.spec.progress import Outcome, RunProgress
+from optbench.results.progress import Outcome, RunProgress
 from optbench.store import chunks
 from optbench.store.database import Database, now
 from optbench.store.errors import LeaseLost

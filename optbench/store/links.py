@@ -6,11 +6,11 @@ from typing import Any
 from sqlalchemy import case, delete, exists, func, insert, select, update
 from sqlalchemy.orm import Session
 
+from optbench.results.jobs import RunState
+from optbench.spec.axes.grids import describe
+from optbench.spec.catalog.optimizers import stack_family
 from optbench.spec.fields import digest
-from optbench.spec.grids import describe
-from optbench.spec.optimizers import stack_family
 from optbench.spec.plan import PlannedRun
-from optbench.spec.results import RunState
 from optbench.spec.runs import RunSpec
 from optbench.store import chunks
 from optbench.store.database import batches, now

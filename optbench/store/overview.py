@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, get_args
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
-from optbench.spec.fleet import Holding, Queue, Share, Worker
-from optbench.spec.results import JobState, RunState
+from optbench.results.fleet import Holding, Queue, Share, Worker
+from optbench.results.jobs import JobState, RunState
 from optbench.store.database import Database, now
 from optbench.store.jobs import describe
 from optbench.store.slots import plugins_of

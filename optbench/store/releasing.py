@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from optbench.spec.progress import RunProgress
+from optbench.results.progress import RunProgress
 from optbench.store import chunks
 from optbench.store.database import Database, now, take_queue_lock
 from optbench.store.errors import LeaseLost

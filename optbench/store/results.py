@@ -6,14 +6,14 @@ from sqlalchemy import func, select
 
 from optbench.analysis import comparison, curves, leaderboard
 from optbench.analysis.series import nullable, thin
-from optbench.spec.comparison import Comparison
-from optbench.spec.curves import CurveQuery, Curves
+from optbench.results.comparison import Comparison
+from optbench.results.curves import CurveQuery, Curves
+from optbench.results.jobs import LIVE, JobRun, Page, Series, TrainedWorkload
+from optbench.results.leaderboard import Leaderboard
 from optbench.spec.errors import unknown
 from optbench.spec.fields import digest
 from optbench.spec.job import Metric
-from optbench.spec.leaderboard import Leaderboard
 from optbench.spec.plan import Plan
-from optbench.spec.results import LIVE, JobRun, Page, Series, TrainedWorkload
 from optbench.spec.runs import RunSpec
 from optbench.store.database import Database
 from optbench.store.errors import NotFound

@@ -9,10 +9,10 @@ from pydantic import Field, TypeAdapter
 from sqlalchemy import ColumnElement, Row, Select, String, case, cast, select, tuple_
 from sqlalchemy.orm import Session
 
+from optbench.results.jobs import LIVE, JobRun, Page, Run, RunState
+from optbench.results.progress import Points
 from optbench.spec.fields import Strict, Text
 from optbench.spec.plan import Phase
-from optbench.spec.progress import Points
-from optbench.spec.results import LIVE, JobRun, Page, Run, RunState
 from optbench.spec.runs import Workload
 from optbench.store import chunks
 from optbench.store.database import Database, equal_where_given

@@ -4,7 +4,7 @@ from sqlalchemy import case, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from optbench.analysis.stages import next_stage
-from optbench.spec.results import JobState
+from optbench.results.jobs import JobState
 from optbench.store.database import now
 from optbench.store.jobs import plan_of
 from optbench.store.links import let_go, link_runs, linked_run_ids

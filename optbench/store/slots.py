@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, delete, or_, select, update
 from sqlalchemy.orm import Session, undefer
 
-from optbench.spec.fleet import Inventory
-from optbench.spec.plugins import Plugins
+from optbench.results.fleet import Inventory
+from optbench.spec.catalog.plugins import Plugins
 from optbench.spec.runs import DeviceType
 from optbench.store.database import Database, now
 from optbench.store.tables import SlotRow

@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from optbench.results.jobs import Job
 from optbench.spec.fields import digest
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, PlannedRun, make_plan
-from optbench.spec.results import Job
 from optbench.spec.runs import DeviceType
 from optbench.store.catalog import read_catalog
 from optbench.store.database import Database, now

@@ -18,8 +18,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from optbench.results.jobs import JobState, RunState
 from optbench.spec.plan import Phase
-from optbench.spec.results import JobState, RunState
 from optbench.spec.runs import DeviceType
 
 Json = dict[str, Any]

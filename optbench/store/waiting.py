@@ -7,7 +7,7 @@ from functools import cached_property
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
-from optbench.spec.results import Waiting
+from optbench.results.jobs import Waiting
 from optbench.store.database import now
 from optbench.store.slots import plugins_of
 from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, MarkRow, SlotRow, UserRow

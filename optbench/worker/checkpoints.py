@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from optbench.atomic import staging
-from optbench.spec.progress import RunProgress
+from optbench.results.progress import RunProgress
 from optbench.store.artifacts import Artifacts, upload_key
 from optbench.store.leases import Checkpoint, totals_of
 from optbench.store.upkeep import checkpoint_key

@@ -25,8 +25,8 @@ from optbench.engine.environment import (
 from optbench.engine.plugins import Registry
 from optbench.engine.resources import Resources
 from optbench.engine.stack import Stack
-from optbench.spec.fleet import Inventory
-from optbench.spec.progress import RunProgress
+from optbench.results.fleet import Inventory
+from optbench.results.progress import RunProgress
 from optbench.worker.messages import Failed, Inspect, Pause, Paused, Report, Setup, Train
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:  # slow to import, and trainers should start first
-    from optbench.spec.progress import RunProgress
+    from optbench.results.progress import RunProgress
     from optbench.spec.runs import RunSpec
 
 

@@ -3,8 +3,8 @@
 import threading
 import time
 
+from optbench.results.fleet import Inventory
 from optbench.service import Service
-from optbench.spec.fleet import Inventory
 from optbench.store import slots
 from optbench.store.claims import Claimant
 from optbench.store.upkeep import repin_jobs

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Self
 
-from optbench.spec.progress import Points, RunProgress
+from optbench.results.progress import Points, RunProgress
 from optbench.store import chunks, leases
 from optbench.store.database import Database
 from optbench.store.errors import LeaseLost

@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from optbench.broker import announce_work
+from optbench.results.fleet import Inventory
 from optbench.service import Service
-from optbench.spec.fleet import Inventory
 from optbench.spec.runs import ModelWorkload
 from optbench.store import leases
 from optbench.store.claims import Claim, claim

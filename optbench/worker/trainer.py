@@ -19,7 +19,7 @@ from optbench.settings import Settings
 from optbench.worker.messages import Inspect, Pause, Setup, Train
 
 if TYPE_CHECKING:  # slow to import, and trainers should start first
-    from optbench.spec.fleet import Inventory
+    from optbench.results.fleet import Inventory
 
 # Plugins run in the trainer, and need none of the worker's credentials.
 _SECRET = re.compile(

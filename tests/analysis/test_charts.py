@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from optbench.analysis.charts import Source, draw
+from optbench.results.exports import ChartQuery
 from optbench.spec.errors import SpecError
-from optbench.spec.exports import ChartQuery
 from tests.analysis.jobs import DIGITS, DIVERGED, accuracy, loss, planned, played, points, reader
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from optbench.analysis.curves import curves
 from optbench.analysis.series import thin
-from optbench.spec.curves import CurveQuery
+from optbench.results.curves import CurveQuery
 from optbench.spec.errors import SpecError
 from tests.analysis.jobs import (
     DIGITS,

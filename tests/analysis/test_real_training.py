@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from optbench.spec.comparison import Report
+from optbench.results.comparison import Report
 
 PLUGIN = """
 import optbench

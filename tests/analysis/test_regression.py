@@ -5,7 +5,7 @@ import pytest
 
 from optbench.analysis.comparison import compare
 from optbench.analysis.regression import regressions
-from optbench.spec.comparison import Report
+from optbench.results.comparison import Report
 from optbench.spec.errors import SpecError
 from tests.analysis.jobs import (
     DIGITS,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from optbench.spec.progress import Outcome, Points, RunProgress
+from optbench.results.progress import Outcome, Points, RunProgress
 from optbench.store import leases
 
 NAME = '</script><b>"50%" & {中}\\'

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from optbench.spec.exports import ExportQuery
+from optbench.results.exports import ExportQuery
 from optbench.store import control, exports
 from optbench.store.errors import NotFound
 from optbench.store.users import Caller

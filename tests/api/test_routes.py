@@ -7,7 +7,7 @@ import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from optbench.spec.progress import Points, RunProgress
+from optbench.results.progress import Points, RunProgress
 from optbench.store import chunks
 from optbench.store.tables import JobRow
 from optbench.store.users import create_token

@@ -11,8 +11,8 @@ from functools import partial
 
 import pytest
 
-from optbench.spec.exports import ExportQuery
-from optbench.spec.listing import Upload
+from optbench.results.catalog import Upload
+from optbench.results.exports import ExportQuery
 from tests.servers import Deployment, free_port, wait_for
 
 SPEC = """

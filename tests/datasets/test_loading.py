@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_diabetes, load_digits
 
 from optbench.datasets import DataUnavailable, Folders, RawData, load
-from optbench.spec.datasets import DATASETS
+from optbench.spec.catalog.datasets import DATASETS
 from optbench.spec.errors import SpecError
 from optbench.spec.fields import Named
 
@@ -58,7 +58,7 @@ def test_regression_targets_are_standardised_by_the_fitted_examples():
 
 def test_digits_load_without_the_slow_imports():
     script = (
-        "import sys, pathlib, optbench.datasets as d, optbench.spec.datasets as s;"
+        "import sys, pathlib, optbench.datasets as d, optbench.spec.catalog.datasets as s;"
         "here = pathlib.Path();"
         "d.load(s.DATASETS['digits'].choose(s.Named(name='x')), d.Folders(None, here, here));"
         "print(sorted({'torch', 'sklearn', 'pandas', 'pyarrow', 'httpx2'} & set(sys.modules)))"

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from optbench.datasets import Folders, load
 from optbench.datasets.uploads import convert
-from optbench.spec.datasets import UploadOptions
+from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError
 from optbench.spec.fields import Named
 

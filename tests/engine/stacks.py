@@ -13,10 +13,10 @@ from optbench.datasets import Folders
 from optbench.engine.plugins import Registry
 from optbench.engine.resources import Resources
 from optbench.engine.stack import Stack
-from optbench.spec.catalog import Catalog
+from optbench.results.progress import Points
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
-from optbench.spec.progress import Points
 
 NOWHERE = Path("/nonexistent")
 

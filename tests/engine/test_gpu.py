@@ -3,7 +3,7 @@ import torch
 
 from optbench.engine.environment import device_obstacle, environment, is_out_of_memory
 from optbench.engine.replay import Check, Replayed
-from optbench.spec.progress import Outcome
+from optbench.results.progress import Outcome
 from tests.engine.stacks import (
     EVERY_FAMILY,
     EVERY_MODEL,

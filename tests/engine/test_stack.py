@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from optbench.spec.progress import Outcome
+from optbench.results.progress import Outcome
 from tests.engine.stacks import (
     EVERY_FAMILY,
     EVERY_MODEL,

@@ -1,6 +1,6 @@
 import pytest
 
-from optbench.spec.datasets import DATASETS, UploadOptions
+from optbench.spec.catalog.datasets import DATASETS, UploadOptions
 from optbench.spec.errors import SpecError
 from optbench.spec.fields import Named
 

@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from optbench.spec.catalog.expression import parse
 from optbench.spec.errors import SpecError
-from optbench.spec.expression import parse
 
 
 @pytest.mark.parametrize("namespace", [np, torch], ids=["numpy", "torch"])

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.training.networks import network
-from optbench.spec.catalog import Catalog
+from optbench.spec.catalog.lookup import Catalog
+from optbench.spec.catalog.models import MODELS, DataShape
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
-from optbench.spec.models import MODELS, DataShape
 from optbench.spec.plan import make_plan
 from optbench.spec.stacking import best_shape
 

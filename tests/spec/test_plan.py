@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optbench.spec.catalog import Catalog
+from optbench.spec.catalog.lookup import Catalog
+from optbench.spec.catalog.optimizers import OPTIMIZERS
+from optbench.spec.catalog.plugins import PluginEntry, Plugins
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
-from optbench.spec.optimizers import OPTIMIZERS
 from optbench.spec.plan import make_plan
-from optbench.spec.plugins import PluginEntry, Plugins
 from optbench.spec.runs import RunSpec
 
 DIGITS = {"model": "mlp", "dataset": "digits", "epochs": 2}

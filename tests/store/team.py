@@ -3,10 +3,10 @@
 import numpy as np
 from sqlalchemy import func, select
 
-from optbench.spec.fleet import Inventory
+from optbench.results.fleet import Inventory
+from optbench.results.progress import Outcome, Points, RunProgress
+from optbench.spec.catalog.plugins import Plugins
 from optbench.spec.limits import Limits
-from optbench.spec.plugins import Plugins
-from optbench.spec.progress import Outcome, Points, RunProgress
 from optbench.store import jobs, leases, runs, slots, submitting, upkeep, users
 from optbench.store.claims import Claimant, claim
 

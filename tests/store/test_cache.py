@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from optbench.results.progress import Outcome
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
-from optbench.spec.progress import Outcome
 from optbench.store import control, slots
 from optbench.store.errors import Conflict, Forbidden, TooMany
 from optbench.store.tables import ChunkRow, JobRow, RunRow

@@ -1,9 +1,9 @@
 import pytest
 
-from optbench.spec.catalog import AmbiguousPlugin
+from optbench.results.progress import Outcome
+from optbench.spec.catalog.lookup import AmbiguousPlugin
+from optbench.spec.catalog.plugins import PluginEntry, Plugins
 from optbench.spec.errors import SpecError
-from optbench.spec.plugins import PluginEntry, Plugins
-from optbench.spec.progress import Outcome
 from optbench.store import control, jobs, slots, upkeep
 from optbench.store.errors import Conflict
 from optbench.store.users import Caller

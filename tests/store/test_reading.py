@@ -3,7 +3,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from optbench.spec.progress import Outcome, Points, RunProgress
+from optbench.results.progress import Outcome, Points, RunProgress
 from optbench.store import chunks, control, jobs, leases, results, runs, users
 from optbench.store.errors import NotFound
 from optbench.store.tables import TokenRow

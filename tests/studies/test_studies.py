@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
+from optbench.spec.catalog.optimizers import OPTIMIZERS
 from optbench.spec.documents import read_document
-from optbench.spec.optimizers import OPTIMIZERS
 from optbench.studies import list_studies
 from tests.servers import Deployment, finished
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from optbench.results.progress import Outcome
 from optbench.settings import Settings
-from optbench.spec.progress import Outcome
 from optbench.store import leases, upkeep
 from optbench.store.artifacts import open_artifacts
 from optbench.store.errors import Conflict

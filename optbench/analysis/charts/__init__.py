@@ -9,8 +9,8 @@ from typing import Any
 from optbench.analysis.charts import outcomes, paths, traces
 from optbench.analysis.charts.panels import Panel, assemble
 from optbench.analysis.charts.source import Source
-from optbench.spec.exports import ChartName, ChartQuery
-from optbench.spec.results import Series
+from optbench.results.exports import ChartName, ChartQuery
+from optbench.results.jobs import Series
 
 __all__ = ["Source", "draw", "draw_series"]
 

@@ -20,7 +20,7 @@ from optbench.analysis.charts.source import Source
 from optbench.analysis.robustness import is_number
 from optbench.analysis.scores import grouped, scores
 from optbench.analysis.titles import title_of
-from optbench.spec.comparison import WorkloadComparison
+from optbench.results.comparison import WorkloadComparison
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.runs import FunctionWorkload
 

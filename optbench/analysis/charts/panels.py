@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
+from optbench.results.exports import ChartQuery
 from optbench.spec.errors import SpecError
-from optbench.spec.exports import ChartQuery
 
 MOST_PANELS = 24
 INK, RULE, GRID = "#33373d", "#9aa0a8", "#e9ebee"

@@ -13,10 +13,10 @@ from optbench.analysis.charts.panels import RULE, Layers, Panel, Row
 from optbench.analysis.charts.source import Source
 from optbench.analysis.contenders import contests
 from optbench.analysis.scores import grouped
+from optbench.results.jobs import JobRun
+from optbench.spec.catalog.surfaces import surface_of
 from optbench.spec.errors import SpecError
-from optbench.spec.results import JobRun
 from optbench.spec.runs import FunctionWorkload
-from optbench.spec.surfaces import surface_of
 
 GRID_SIZE = 121
 LEVELS = 14

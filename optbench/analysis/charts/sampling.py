@@ -13,9 +13,9 @@ from optbench.analysis.charts.source import Source
 from optbench.analysis.curves import curves
 from optbench.analysis.scores import grouped, survivors
 from optbench.analysis.series import means_over
-from optbench.spec.curves import Curve, CurveQuery
-from optbench.spec.progress import Points
-from optbench.spec.results import JobRun
+from optbench.results.curves import Curve, CurveQuery
+from optbench.results.jobs import JobRun
+from optbench.results.progress import Points
 from optbench.spec.runs import ModelWorkload
 
 NOISY = ("train_loss", "grad_norm")

@@ -8,11 +8,11 @@ from typing import Literal
 from optbench.analysis.comparison import compare
 from optbench.analysis.curves import require_known
 from optbench.analysis.series import ReadSeries
-from optbench.spec.comparison import Comparison, WorkloadComparison
+from optbench.results.comparison import Comparison, WorkloadComparison
+from optbench.results.exports import ChartQuery
+from optbench.results.jobs import JobRun
 from optbench.spec.errors import SpecError, unknown
-from optbench.spec.exports import ChartQuery
 from optbench.spec.plan import Plan
-from optbench.spec.results import JobRun
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from optbench.analysis.charts.panels import Layers, Panel, Row
 from optbench.analysis.charts.sampling import Sampler
 from optbench.analysis.charts.source import Source
 from optbench.analysis.titles import title_of
-from optbench.spec.curves import Curve
+from optbench.results.curves import Curve
+from optbench.results.exports import ChartQuery
+from optbench.results.jobs import Series
 from optbench.spec.errors import SpecError, unknown
-from optbench.spec.exports import ChartQuery
-from optbench.spec.results import Series
 
 MOST_LAYERS = 12
 MOST_DOTS = 30

@@ -11,7 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from optbench.api.dependencies import TheService
 from optbench.api.routes.jobs import get_job
-from optbench.spec.results import Job
+from optbench.results.jobs import Job
 from optbench.store.database import OUTAGES
 from optbench.store.errors import NotFound
 from optbench.store.runs import runs_ended_since

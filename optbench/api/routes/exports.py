@@ -12,9 +12,9 @@ from optbench.api.dependencies import TheService
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
 from optbench.api.web.report import offline_report
+from optbench.results.exports import SUFFIXES, ExportQuery, Format
+from optbench.results.jobs import Job
 from optbench.service import Service
-from optbench.spec.exports import SUFFIXES, ExportQuery, Format
-from optbench.spec.results import Job
 from optbench.store import jobs
 from optbench.store.figures import charts_of, read_job_results
 

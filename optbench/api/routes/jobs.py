@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Response
 
 from optbench.api.dependencies import Document, TheCaller, TheService, documented_body
+from optbench.results.jobs import Job, Page
 from optbench.spec.errors import within
 from optbench.spec.fields import Text
 from optbench.spec.job import JobSpec, MoreSeeds
 from optbench.spec.plan import Plan, make_plan
-from optbench.spec.results import Job, Page
 from optbench.store import control, jobs, submitting
 from optbench.store.catalog import read_catalog
 

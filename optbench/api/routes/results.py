@@ -6,12 +6,12 @@ from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
 from optbench.api.dependencies import TheService
-from optbench.spec.comparison import Comparison
-from optbench.spec.curves import CurveQuery, Curves
+from optbench.results.comparison import Comparison
+from optbench.results.curves import CurveQuery, Curves
+from optbench.results.jobs import JobRun, Page, Run, Series, TrainedWorkload
+from optbench.results.leaderboard import Leaderboard
 from optbench.spec.fields import Strict, Text, Whole
 from optbench.spec.job import Metric
-from optbench.spec.leaderboard import Leaderboard
-from optbench.spec.results import JobRun, Page, Run, Series, TrainedWorkload
 from optbench.store import results, runs
 
 router = APIRouter(tags=["results"])

@@ -9,10 +9,10 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from optbench.api.dependencies import TheCaller, TheService, body_within
-from optbench.spec.datasets import DatasetInfo
-from optbench.spec.fleet import Queue, Worker
-from optbench.spec.listing import Listing, Upload
-from optbench.spec.results import Page
+from optbench.results.catalog import Listing, Upload
+from optbench.results.fleet import Queue, Worker
+from optbench.results.jobs import Page
+from optbench.spec.catalog.datasets import DatasetInfo
 from optbench.store import overview
 from optbench.store.catalog import read_catalog
 

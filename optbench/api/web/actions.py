@@ -7,8 +7,8 @@ from fastapi import APIRouter, BackgroundTasks, Depends, Header, Response
 from optbench.api.dependencies import Document, TheService
 from optbench.api.routes import jobs
 from optbench.api.web.sessions import TheSender, require_sender
+from optbench.results.jobs import Job
 from optbench.spec.fields import Text
-from optbench.spec.results import Job
 
 # The key is checked before any body is read.
 router = APIRouter(prefix="/jobs", dependencies=[Depends(require_sender)])

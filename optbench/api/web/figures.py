@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from optbench.analysis.wording import metric_name
-from optbench.spec.comparison import Comparison
+from optbench.results.comparison import Comparison
 from optbench.spec.runs import FunctionWorkload
 
 MOST_HYPERPARAMETERS = 6

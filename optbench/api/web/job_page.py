@@ -13,7 +13,7 @@ from optbench.api.files.specs import to_yaml
 from optbench.api.routes.exports import export_job
 from optbench.api.web.rendering import HEADERS, filled_in, render
 from optbench.api.web.report import workload_section
-from optbench.spec.exports import ChartQuery, ExportQuery
+from optbench.results.exports import ChartQuery, ExportQuery
 from optbench.spec.fields import Text
 from optbench.spec.job import Metric
 from optbench.spec.plan import Plan

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from optbench.api.dependencies import TheService
 from optbench.api.web.rendering import filled_in, render
+from optbench.results.jobs import JobState
 from optbench.spec.fields import Text
-from optbench.spec.results import JobState
 from optbench.store import jobs, overview, results
 from optbench.store.runs import RUN_ID
 

@@ -10,11 +10,11 @@ from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
 from optbench.api.web.figures import Figure, figures_for
 from optbench.api.web.rendering import STATIC, templates
+from optbench.results.comparison import WorkloadComparison
+from optbench.results.exports import ExportQuery
+from optbench.results.jobs import Job
 from optbench.service import Service
-from optbench.spec.comparison import WorkloadComparison
 from optbench.spec.errors import SpecError
-from optbench.spec.exports import ExportQuery
-from optbench.spec.results import Job
 from optbench.store.database import Database
 from optbench.store.figures import Draw, JobResults, charts_of, read_job_results, series_by_entry
 

@@ -10,7 +10,7 @@ from optbench.api.dependencies import TheService
 from optbench.api.routes.results import RunId
 from optbench.api.web.job_page import chart_response
 from optbench.api.web.rendering import filled_in, render
-from optbench.spec.exports import ChartQuery
+from optbench.results.exports import ChartQuery
 from optbench.spec.fields import Text
 from optbench.store import jobs, results, runs
 from optbench.store.database import Database

@@ -6,7 +6,7 @@ from optbench.datasets import stored
 from optbench.datasets.raw import RawData
 from optbench.datasets.uploads import delimited, npz, parquet, tables, text
 from optbench.datasets.uploads.limit import require_within
-from optbench.spec.datasets import DatasetInfo, UploadFormat, UploadOptions
+from optbench.spec.catalog.datasets import DatasetInfo, UploadFormat, UploadOptions
 from optbench.spec.errors import SpecError
 
 OPTIONS: dict[UploadFormat, set[str]] = {

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from optbench.datasets.arrays import Array
-from optbench.spec.datasets import UploadOptions
+from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError, unknown
 
 TARGET_NAMES = ("target", "label")

@@ -14,7 +14,7 @@ from optbench.datasets.arrays import Array
 from optbench.datasets.uploads.columns import TARGET_NAMES, Column, Table, key, trimmed, wanted
 from optbench.datasets.uploads.limit import BYTES_PER_VALUE, require_within
 from optbench.datasets.uploads.text import NOT_UTF8
-from optbench.spec.datasets import UploadOptions
+from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError
 
 DELIMITERS = ",;\t|"

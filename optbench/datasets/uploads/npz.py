@@ -10,7 +10,7 @@ import numpy as np
 from optbench.datasets.arrays import Array
 from optbench.datasets.raw import RawData
 from optbench.datasets.uploads.limit import BYTES_PER_VALUE, require_within
-from optbench.spec.datasets import UploadOptions
+from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError, unknown
 
 ROLES = dict.fromkeys(["x", "inputs", "images", "features", "data"], "x") | dict.fromkeys(

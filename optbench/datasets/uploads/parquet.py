@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from optbench.datasets.arrays import Array
 from optbench.datasets.uploads.columns import Column, Table, trimmed, wanted
 from optbench.datasets.uploads.limit import BYTES_PER_VALUE, require_within
-from optbench.spec.datasets import UploadOptions
+from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError
 
 PANDAS_INDEX = "__index_level_"

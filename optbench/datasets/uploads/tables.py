@@ -14,7 +14,7 @@ from optbench.datasets.raw import RawData
 from optbench.datasets.uploads import numbers
 from optbench.datasets.uploads.columns import Column, Table, key, position, target_position
 from optbench.datasets.uploads.limit import BYTES_PER_VALUE, require_within
-from optbench.spec.datasets import UploadOptions
+from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError
 
 MOST_CATEGORIES = 256

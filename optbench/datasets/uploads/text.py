@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path
 
 from optbench.datasets.raw import TOKENS_PER_TEST_TOKEN, RawData
-from optbench.spec.datasets import UploadOptions
+from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError, within
 
 NOT_UTF8 = "is not UTF-8 text; save it as UTF-8, or give its real format"

@@ -19,12 +19,12 @@ from optbench.engine.plugins.importing import Importer
 from optbench.engine.plugins.signatures import Signature
 from optbench.engine.plugins.sources import SHARED, likely_names
 from optbench.registration import Registration, registration_of
-from optbench.spec.datasets import DATASETS
+from optbench.spec.catalog.datasets import DATASETS
+from optbench.spec.catalog.models import MODELS
+from optbench.spec.catalog.optimizers import OPTIMIZERS
+from optbench.spec.catalog.plugins import PluginEntry, Plugins
 from optbench.spec.errors import unknown
 from optbench.spec.fields import digest
-from optbench.spec.models import MODELS
-from optbench.spec.optimizers import OPTIMIZERS
-from optbench.spec.plugins import PluginEntry, Plugins
 
 ENTRY_POINTS = "optbench.plugins"
 

@@ -8,7 +8,7 @@ from optbench.engine.updates.armijo import ArmijoUpdate
 from optbench.engine.updates.autosgm import AutoSGMUpdate
 from optbench.engine.updates.foreign import ForeignUpdate
 from optbench.engine.updates.mbt import MBTUpdate
-from optbench.spec.optimizers import family
+from optbench.spec.catalog.optimizers import family
 from optbench.spec.runs import Configuration, Workload
 
 

@@ -10,8 +10,8 @@ from optbench.engine.protocols import Objective, Step
 from optbench.engine.updates.base import BaseUpdate
 from optbench.engine.updates.searches import Searcher
 from optbench.optim.armijo import Line, Search, Variant, variant_search
-from optbench.spec.hyperparameters import Backtracking as Settings
-from optbench.spec.progress import Outcome
+from optbench.results.progress import Outcome
+from optbench.spec.catalog.hyperparameters import Backtracking as Settings
 from optbench.spec.runs import Configuration
 
 

@@ -17,7 +17,7 @@ from optbench.engine.updates.modifiers import Schedules, clip, decay_of
 from optbench.optim import lowpass
 from optbench.optim.lowpass import BLOCK, Gains, Terms
 from optbench.optim.special_cases import settings_of
-from optbench.spec.progress import Outcome
+from optbench.results.progress import Outcome
 from optbench.spec.runs import Configuration
 
 # From this many parameters on, a call to torch's fused Adam for each run beats shared operations.

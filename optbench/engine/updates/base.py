@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from torch import Tensor
 
 from optbench.engine.protocols import Objective
-from optbench.spec.progress import Outcome
+from optbench.results.progress import Outcome
 from optbench.spec.runs import Configuration
 
 

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from optbench.engine.plugins import Registry
 from optbench.engine.protocols import Layer
-from optbench.spec.optimizers import OPTIMIZERS
+from optbench.spec.catalog.optimizers import OPTIMIZERS
 from optbench.spec.runs import Configuration
 
 Parameters = Sequence[tuple[Layer, nn.Parameter]]

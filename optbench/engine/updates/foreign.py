@@ -18,8 +18,8 @@ from optbench.engine.updates import baselines
 from optbench.engine.updates.base import BaseUpdate
 from optbench.engine.updates.modifiers import Schedules, clip
 from optbench.engine.updates.snapshots import Snapshots
-from optbench.spec.optimizers import OPTIMIZERS
-from optbench.spec.progress import Outcome
+from optbench.results.progress import Outcome
+from optbench.spec.catalog.optimizers import OPTIMIZERS
 from optbench.spec.runs import Configuration
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from optbench.optim.lowpass import Debiasing, fixed_gains
-from optbench.spec.hyperparameters import AutoSGM as Settings
+from optbench.spec.catalog.hyperparameters import AutoSGM as Settings
 
 
 class GainColumns:

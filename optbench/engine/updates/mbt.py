@@ -13,7 +13,7 @@ from optbench.engine.protocols import Objective, Step
 from optbench.engine.updates.base import BaseUpdate
 from optbench.engine.updates.searches import Searcher
 from optbench.optim.armijo import Line, Search, search
-from optbench.spec.hyperparameters import MBT as Settings
+from optbench.spec.catalog.hyperparameters import MBT as Settings
 from optbench.spec.runs import Configuration, FunctionWorkload, Workload
 
 BATCHES = 20

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from optbench.spec.progress import Outcome
+from optbench.results.progress import Outcome
 from optbench.studies import list_studies
 from tests.api.made_up import LABELS, NAME, SPEC, finished_job
 from tests.store.team import spec

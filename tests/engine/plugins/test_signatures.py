@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from optbench.engine.plugins.signatures import Signature
-from optbench.spec.catalog import Catalog
-from optbench.spec.plugins import PluginEntry, Plugins
+from optbench.spec.catalog.lookup import Catalog
+from optbench.spec.catalog.plugins import PluginEntry, Plugins
 
 
 class Mode(enum.Enum):

@@ -11,10 +11,10 @@ from optbench.datasets import Folders
 from optbench.engine.plugins import Registry
 from optbench.engine.resources import Resources
 from optbench.engine.stack import Stack
-from optbench.spec.catalog import Catalog
+from optbench.results.progress import RunProgress
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
-from optbench.spec.progress import RunProgress
 
 DIGITS = {"name": "digits", "train_size": 200, "test_size": 50}
 FULL_BATCH = {

@@ -11,8 +11,8 @@ import torch
 from torch import optim
 
 from optbench.optim import AutoSGM, Backtracking
-from optbench.spec.optimizers import OPTIMIZERS
-from optbench.spec.spaces import LogUniform
+from optbench.spec.axes.spaces import LogUniform
+from optbench.spec.catalog.optimizers import OPTIMIZERS
 from tests.engine.updates.bench import (
     FULL_BATCH,
     MINI_BATCH,

@@ -5,8 +5,8 @@ import math
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from optbench.spec.axes.spaces import Choice, LogUniform, Space, Uniform
 from optbench.spec.errors import SpecError, field_path, within
-from optbench.spec.spaces import Choice, LogUniform, Space, Uniform
 
 RANGES: dict[str, type[Uniform | LogUniform]] = {"uniform": Uniform, "log_uniform": LogUniform}
 

@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from optbench.spec.catalog.expression import parse
 from optbench.spec.errors import SpecError
-from optbench.spec.expression import parse
 from optbench.spec.fields import NotBoolean, Strict
 
 MOST_DIMENSIONS = 10_000

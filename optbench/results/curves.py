@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from optbench.spec.comparison import Result
+from optbench.results.comparison import Result
 from optbench.spec.fields import Strict, Text
 from optbench.spec.plan import Phase
 

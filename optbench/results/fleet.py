@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from optbench.spec.plugins import Plugins
-from optbench.spec.results import Job
+from optbench.results.jobs import Job
+from optbench.spec.catalog.plugins import Plugins
 from optbench.spec.runs import DeviceType
 
 

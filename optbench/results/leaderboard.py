@@ -1,6 +1,6 @@
 """The best that each optimizer has done on one workload, over all of a team's jobs."""
 
-from optbench.spec.comparison import OverSeeds, Result
+from optbench.results.comparison import OverSeeds, Result
 from optbench.spec.job import Metric
 from optbench.spec.runs import Workload
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from optbench.spec.curves import XAxis
+from optbench.results.curves import XAxis
 from optbench.spec.fields import Strict, Text
 from optbench.spec.job import Metric
 

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model
 
-from optbench.spec.datasets import DATASETS, DatasetInfo
+from optbench.spec.catalog.datasets import DATASETS, DatasetInfo
+from optbench.spec.catalog.functions import FUNCTIONS, FunctionInfo
+from optbench.spec.catalog.models import MODELS, ModelInfo, ModelOptions
+from optbench.spec.catalog.optimizers import OPTIMIZERS, OptimizerInfo, search_around
+from optbench.spec.catalog.plugins import PluginEntry, Plugins
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.fields import NotBoolean, Real, Strict
-from optbench.spec.functions import FUNCTIONS, FunctionInfo
-from optbench.spec.models import MODELS, ModelInfo, ModelOptions
-from optbench.spec.optimizers import OPTIMIZERS, OptimizerInfo, search_around
-from optbench.spec.plugins import PluginEntry, Plugins
 
 Info = TypeVar("Info", OptimizerInfo, ModelInfo, DatasetInfo, FunctionInfo)
 Base = TypeVar("Base", bound=Strict)

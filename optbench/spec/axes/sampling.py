@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
-from optbench.spec.spaces import Axis, Choice, LogUniform, Space, Uniform
+from optbench.spec.axes.spaces import Axis, Choice, LogUniform, Space, Uniform
 
 # One fixed sequence: every entry meets the same quantiles of its first axis, and a larger budget
 # starts with a smaller one's points, which are then in the cache.

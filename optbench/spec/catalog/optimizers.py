@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from optbench.spec import hyperparameters as fields
+from optbench.spec.axes.spaces import Choice, LogUniform, Space
+from optbench.spec.catalog import hyperparameters as fields
 from optbench.spec.fields import Strict
 from optbench.spec.runs import Configuration
-from optbench.spec.spaces import Choice, LogUniform, Space
 
 # Which update code trains it. Any optimizer that we did not write is of the `torch` family.
 Family = Literal["autosgm", "armijo", "mbt", "torch"]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optbench.spec import functions
-from optbench.spec.expression import parse
+from optbench.spec.catalog import functions
+from optbench.spec.catalog.expression import parse
 from optbench.spec.fields import Named
 
 Surface = Callable[[Any, Any], Any]

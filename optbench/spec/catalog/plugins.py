@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from optbench.spec.datasets import DatasetInfo
+from optbench.spec.catalog.datasets import DatasetInfo
 
 
 class PluginEntry(BaseModel):

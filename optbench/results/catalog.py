@@ -4,11 +4,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from optbench.spec.catalog import Catalog
-from optbench.spec.datasets import DatasetInfo, DatasetOptions, UploadOptions
+from optbench.spec.axes.spaces import Space
+from optbench.spec.catalog.datasets import DatasetInfo, DatasetOptions, UploadOptions
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.job import EntryFields, FunctionFields, JobSpec, ModelFields
 from optbench.spec.limits import Limits
-from optbench.spec.spaces import Space
 
 Schema = dict[str, Any]
 

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from optbench.spec.datasets import Task
+from optbench.spec.catalog.datasets import Task
 from optbench.spec.errors import SpecError
 from optbench.spec.fields import NotBoolean, Strict
 

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from optbench.results.jobs import Job, JobRun
 from optbench.spec.job import Metric
-from optbench.spec.results import Job, JobRun
 from optbench.spec.runs import Workload
 
 Interval = tuple[float, float]

@@ -1,0 +1,1 @@
+"""Everything that a spec can name, with its options and defaults."""
