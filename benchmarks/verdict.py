@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optbench.analysis.comparison import compare
+from optbench.analysis.verdict.comparison import compare
 from optbench.results.comparison import WorkloadComparison
 from tests.analysis.jobs import DIVERGED, accuracy, planned, played, reader
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from optbench.analysis.contenders import contests
-from optbench.analysis.scores import grouped
 from optbench.analysis.series import PASSES_A_STEP, ReadSeries, Values, nullable, telling_places
+from optbench.analysis.verdict.contenders import contests
+from optbench.analysis.verdict.scores import grouped
 from optbench.results.curves import Curve, CurveQuery, Curves, Divergence, XAxis
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points

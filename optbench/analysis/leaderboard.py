@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from optbench.analysis.scores import (
+from optbench.analysis.verdict.scores import (
     badness,
     best_first,
     grouped,

@@ -7,8 +7,8 @@ from rich.console import Console, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from optbench.analysis import sections
-from optbench.analysis.sections import Section
+from optbench.analysis.reports import sections
+from optbench.analysis.reports.sections import Section
 from optbench.results.comparison import Comparison, Finding, WorkloadComparison
 from optbench.terminal import printable
 

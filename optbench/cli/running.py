@@ -99,7 +99,7 @@ def _with_uploads(service: "Service", spec: Spec) -> Any:
 def _conclude(
     report: "Report", as_json: bool, old: "Report | None", tolerance: float | None
 ) -> None:
-    from optbench.analysis.regression import regressions
+    from optbench.analysis.verdict.regression import regressions
     from optbench.cli import printing
 
     printing.print_report(report, as_json)

@@ -3,7 +3,6 @@
 from sqlalchemy import delete, insert, literal, select, update
 from sqlalchemy.orm import Session
 
-from optbench.analysis.stages import more_seeds
 from optbench.results.jobs import LIVE, Job
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.errors import SpecError
@@ -20,6 +19,7 @@ from optbench.store.slots import live_slots, plugins_of
 from optbench.store.submitting import needed_plugins, new_job_id, require_room, set_plan, start
 from optbench.store.tables import IS_LIVE, JobRow, LinkRow, MarkRow, RunRow
 from optbench.store.users import Caller
+from optbench.tuning.stages import more_seeds
 
 
 def cancel(db: Database, caller: Caller, job_id: str) -> Job:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from optbench.analysis.comparison import compare
 from optbench.analysis.curves import require_known
-from optbench.analysis.scores import grouped
+from optbench.analysis.verdict.comparison import compare
+from optbench.analysis.verdict.scores import grouped
 from optbench.results.comparison import Comparison
 from optbench.results.exports import ChartQuery
 from optbench.results.jobs import JobRun

@@ -4,8 +4,9 @@ from functools import partial
 
 from sqlalchemy import func, select
 
-from optbench.analysis import comparison, curves, leaderboard
+from optbench.analysis import curves, leaderboard
 from optbench.analysis.series import nullable, thin
+from optbench.analysis.verdict import comparison
 from optbench.results.comparison import Comparison
 from optbench.results.curves import CurveQuery, Curves
 from optbench.results.jobs import LIVE, JobRun, Page, Series, TrainedWorkload

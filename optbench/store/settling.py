@@ -3,13 +3,13 @@
 from sqlalchemy import case, exists, func, select, update
 from sqlalchemy.orm import Session
 
-from optbench.analysis.stages import next_stage
 from optbench.results.jobs import JobState
 from optbench.store.database import now
 from optbench.store.jobs import plan_of
 from optbench.store.links import let_go, link_runs, linked_run_ids
 from optbench.store.runs import job_runs
 from optbench.store.tables import FINISHED, IS_OPEN, JobRow, LeaseRow, LinkRow, RunRow
+from optbench.tuning.stages import next_stage
 
 
 def settle(session: Session, job: JobRow) -> None:

@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 
-from optbench.analysis.comparison import compare
-from optbench.analysis.stages import next_stage
+from optbench.analysis.verdict.comparison import compare
 from optbench.results.jobs import Cost, JobRun
 from optbench.results.progress import Points
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
+from optbench.tuning.stages import next_stage
 
 DIGITS = {"model": "mlp", "dataset": "digits", "steps": 100, "eval_every": 20}
 QUARTIC = {"function": "quartic", "steps": 100}

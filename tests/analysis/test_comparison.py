@@ -3,7 +3,7 @@ from statistics import fmean
 
 import pytest
 
-from optbench.analysis.comparison import compare
+from optbench.analysis.verdict.comparison import compare
 from optbench.spec.errors import SpecError
 from tests.analysis.jobs import (
     DIGITS,

@@ -2,7 +2,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from optbench.analysis.documents import to_latex, to_markdown
+from optbench.analysis.reports.documents import to_latex, to_markdown
 from tests.analysis.jobs import by_seed, compared
 
 LABELS = st.text("ab1 \\`*_[]()<>|~&;#!$-+=.:é", min_size=1, max_size=12).filter(

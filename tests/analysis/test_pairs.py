@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.verdict import Scenario, false_winners, gaps_found
-from optbench.analysis.statistics import holm, sample
+from optbench.analysis.verdict.statistics import holm, sample
 from tests.analysis.jobs import (
     DIVERGED,
     QUARTIC,

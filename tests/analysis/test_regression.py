@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from optbench.analysis.comparison import compare
-from optbench.analysis.regression import regressions
+from optbench.analysis.verdict.comparison import compare
+from optbench.analysis.verdict.regression import regressions
 from optbench.results.comparison import Report
 from optbench.spec.errors import SpecError
 from tests.analysis.jobs import (

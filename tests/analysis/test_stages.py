@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optbench.analysis.stages import more_seeds, next_stage
+from optbench.tuning.stages import more_seeds, next_stage
 from tests.analysis.jobs import (
     DIGITS,
     DIVERGED,

@@ -9,9 +9,9 @@ import altair as alt
 
 from optbench.analysis.charts.panels import INK, Layers, Row
 from optbench.analysis.charts.source import Source
-from optbench.analysis.palette import COLOURS, entry_colours
-from optbench.analysis.scores import survivors
-from optbench.analysis.titles import title_of
+from optbench.analysis.reports.palette import COLOURS, entry_colours
+from optbench.analysis.reports.titles import title_of
+from optbench.analysis.verdict.scores import survivors
 from optbench.spec.runs import FunctionWorkload
 
 # Values that span more than this factor get a log axis.

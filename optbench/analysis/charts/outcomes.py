@@ -17,9 +17,9 @@ from optbench.analysis.charts.encodings import (
 )
 from optbench.analysis.charts.panels import INK, Layers, Panel, Row
 from optbench.analysis.charts.source import Source
-from optbench.analysis.robustness import is_number
-from optbench.analysis.scores import grouped, scores
-from optbench.analysis.titles import title_of
+from optbench.analysis.reports.titles import title_of
+from optbench.analysis.verdict.robustness import is_number
+from optbench.analysis.verdict.scores import grouped, scores
 from optbench.results.comparison import WorkloadComparison
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.runs import FunctionWorkload

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from optbench.analysis.charts.encodings import crosses, key_for, scale_for
 from optbench.analysis.charts.panels import RULE, Layers, Panel, Row
 from optbench.analysis.charts.source import Source
-from optbench.analysis.contenders import contests
-from optbench.analysis.scores import grouped
+from optbench.analysis.verdict.contenders import contests
+from optbench.analysis.verdict.scores import grouped
 from optbench.results.jobs import JobRun
 from optbench.spec.catalog.surfaces import surface_of
 from optbench.spec.errors import SpecError

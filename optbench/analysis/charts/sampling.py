@@ -11,8 +11,8 @@ import numpy as np
 
 from optbench.analysis.charts.source import Source
 from optbench.analysis.curves import curves
-from optbench.analysis.scores import grouped, survivors
 from optbench.analysis.series import means_over
+from optbench.analysis.verdict.scores import grouped, survivors
 from optbench.results.curves import Curve, CurveQuery
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points

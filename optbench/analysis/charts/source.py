@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from optbench.analysis.comparison import compare
 from optbench.analysis.curves import require_known
 from optbench.analysis.series import ReadSeries
+from optbench.analysis.verdict.comparison import compare
 from optbench.results.comparison import Comparison, WorkloadComparison
 from optbench.results.exports import ChartQuery
 from optbench.results.jobs import JobRun

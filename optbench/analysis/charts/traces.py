@@ -20,7 +20,7 @@ from optbench.analysis.charts.encodings import (
 from optbench.analysis.charts.panels import Layers, Panel, Row
 from optbench.analysis.charts.sampling import Sampler
 from optbench.analysis.charts.source import Source
-from optbench.analysis.titles import title_of
+from optbench.analysis.reports.titles import title_of
 from optbench.results.curves import Curve
 from optbench.results.exports import ChartQuery
 from optbench.results.jobs import Series

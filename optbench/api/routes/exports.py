@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
-from optbench.analysis.documents import to_latex, to_markdown
+from optbench.analysis.reports.documents import to_latex, to_markdown
 from optbench.api.dependencies import TheService
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel
 
-from optbench.analysis.palette import entry_colours
+from optbench.analysis.reports.palette import entry_colours
 from optbench.api.dependencies import SpecText, TheService
 from optbench.api.files.specs import to_yaml
 from optbench.api.routes.jobs import plan_job

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from optbench.analysis.wording import metric_name
+from optbench.analysis.reports.wording import metric_name
 from optbench.results.comparison import Comparison
 from optbench.spec.runs import FunctionWorkload
 

@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from optbench.analysis.curves import require_known
-from optbench.analysis.palette import entry_colours
+from optbench.analysis.reports.palette import entry_colours
 from optbench.api.dependencies import TheService
 from optbench.api.files.specs import to_yaml
 from optbench.api.routes.exports import export_job

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from optbench.analysis.titles import title_of
-from optbench.analysis.wording import counted
+from optbench.analysis.reports.titles import title_of
+from optbench.analysis.reports.wording import counted
 from optbench.spec.runs import FunctionWorkload, Workload
 
 MOST_ITEMS = 8

@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
-from optbench.analysis import wording
+from optbench.analysis.reports import wording
 from optbench.api.web import phrases
 from optbench.spec.errors import within
 

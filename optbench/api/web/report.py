@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from optbench.analysis import sections
-from optbench.analysis.documents import tables_of
-from optbench.analysis.palette import entry_colours
+from optbench.analysis.reports import sections
+from optbench.analysis.reports.documents import tables_of
+from optbench.analysis.reports.palette import entry_colours
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
 from optbench.api.web.figures import Figure, figures_for

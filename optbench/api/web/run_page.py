@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
-from optbench.analysis.palette import COLOURS, entry_colours
+from optbench.analysis.reports.palette import COLOURS, entry_colours
 from optbench.api.dependencies import TheService
 from optbench.api.routes.results import RunId
 from optbench.api.web.job_page import chart_response

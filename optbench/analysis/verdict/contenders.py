@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from optbench.analysis.minima import merits
-from optbench.analysis.scores import (
+from optbench.analysis.verdict.minima import merits
+from optbench.analysis.verdict.scores import (
     best_first,
     grouped,
     mean_of_all,
@@ -14,7 +14,7 @@ from optbench.analysis.scores import (
     selection_metric,
     with_results,
 )
-from optbench.analysis.statistics import sample
+from optbench.analysis.verdict.statistics import sample
 from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.entries import PlannedEntry
 from optbench.spec.job import Metric

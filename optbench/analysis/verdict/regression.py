@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from optbench.analysis.scores import as_loss, grouped, higher_is_better, scores, survivors
-from optbench.analysis.statistics import mean, sample
-from optbench.analysis.wording import counted, gap_text, listed, metric_name, value_text
+from optbench.analysis.reports.wording import counted, gap_text, listed, metric_name, value_text
+from optbench.analysis.verdict.scores import as_loss, grouped, higher_is_better, scores, survivors
+from optbench.analysis.verdict.statistics import mean, sample
 from optbench.results.comparison import Regression, Report
 from optbench.results.jobs import JobRun
 from optbench.spec.errors import SpecError

@@ -4,11 +4,11 @@ import itertools
 import math
 from typing import NamedTuple
 
-from optbench.analysis.contenders import Contender, Contest
-from optbench.analysis.minima import at_one_minimum
-from optbench.analysis.scores import as_loss, scores, scores_by_seed, survivors
-from optbench.analysis.statistics import ALPHA, Sample, counted_sample, holm
-from optbench.analysis.wording import counted
+from optbench.analysis.reports.wording import counted
+from optbench.analysis.verdict.contenders import Contender, Contest
+from optbench.analysis.verdict.minima import at_one_minimum
+from optbench.analysis.verdict.scores import as_loss, scores, scores_by_seed, survivors
+from optbench.analysis.verdict.statistics import ALPHA, Sample, counted_sample, holm
 from optbench.results.comparison import Obstacle, Pair, Verdict
 from optbench.spec.runs import ModelWorkload
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from optbench.analysis.contenders import Contest
-from optbench.analysis.wording import counted, gap_text, listed, metric_name, value_text
+from optbench.analysis.reports.wording import counted, gap_text, listed, metric_name, value_text
+from optbench.analysis.verdict.contenders import Contest
 from optbench.results.comparison import Pair, Standing, WorkloadComparison
 from optbench.results.jobs import LIVE
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from optbench.analysis.contenders import Contender, Contest
-from optbench.analysis.minima import SAME_LOSS
-from optbench.analysis.robustness import is_number
-from optbench.analysis.scores import badness, score, scores
+from optbench.analysis.reports.wording import counted, listed, metric_name
 from optbench.analysis.series import ReadSeries, learning_curves
-from optbench.analysis.statistics import mean
-from optbench.analysis.wording import counted, listed, metric_name
+from optbench.analysis.verdict.contenders import Contender, Contest
+from optbench.analysis.verdict.minima import SAME_LOSS
+from optbench.analysis.verdict.robustness import is_number
+from optbench.analysis.verdict.scores import badness, score, scores
+from optbench.analysis.verdict.statistics import mean
 from optbench.results.comparison import Finding, Pair
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points

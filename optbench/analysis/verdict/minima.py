@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from optbench.analysis.scores import badness, score
+from optbench.analysis.verdict.scores import badness, score
 from optbench.results.jobs import JobRun
 
 SAME_LOSS = 1e-12

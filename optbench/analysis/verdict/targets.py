@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from optbench.analysis.contenders import Contender, Contest
-from optbench.analysis.scores import higher_is_better, survivors
 from optbench.analysis.series import PASSES_A_STEP, ReadSeries, learning_curves
-from optbench.analysis.statistics import finite
+from optbench.analysis.verdict.contenders import Contender, Contest
+from optbench.analysis.verdict.scores import higher_is_better, survivors
+from optbench.analysis.verdict.statistics import finite
 from optbench.results.comparison import Profile, TargetCost, WorkloadComparison
 from optbench.results.progress import Points
 

@@ -1,8 +1,8 @@
 """A line search's last rates on a test function, beside the bound that theory puts on them."""
 
-from optbench.analysis.contenders import Contest
 from optbench.analysis.series import ReadSeries
-from optbench.analysis.statistics import finite
+from optbench.analysis.verdict.contenders import Contest
+from optbench.analysis.verdict.statistics import finite
 from optbench.results.comparison import LineSearchLimit
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points

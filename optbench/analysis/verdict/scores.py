@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-from optbench.analysis.statistics import mean, sample
+from optbench.analysis.verdict.statistics import mean, sample
 from optbench.spec.job import Metric
 from optbench.spec.runs import Workload
 from optbench.spec.workloads import metrics_of

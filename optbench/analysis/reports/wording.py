@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from optbench.analysis.scores import higher_is_better
+from optbench.analysis.verdict.scores import higher_is_better
 from optbench.spec.job import Metric
 
 MOST_NAMED = 4

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from optbench.analysis.wording import counted, metric_name, value_text
+from optbench.analysis.reports.wording import counted, metric_name, value_text
 from optbench.results.comparison import LineSearchLimit, Pair, Profile, Standing, WorkloadComparison
 from optbench.spec.runs import FunctionWorkload
 

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from optbench.analysis.wording import metric_name
+from optbench.analysis.reports.wording import metric_name
 from optbench.spec.job import Metric
 
 _TITLES = {"lr": "learning rate", "grad_norm": "gradient norm"}

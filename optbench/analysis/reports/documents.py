@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from optbench.analysis import sections
-from optbench.analysis.sections import Section
+from optbench.analysis.reports import sections
+from optbench.analysis.reports.sections import Section
 from optbench.results.comparison import Comparison, WorkloadComparison
 
 MOST_PAIRS = 200

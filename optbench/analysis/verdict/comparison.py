@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from optbench.analysis.contenders import Contender, Contest, contests, mean_passes
-from optbench.analysis.findings import findings
-from optbench.analysis.line_searches import line_search_limits
-from optbench.analysis.minima import merits
-from optbench.analysis.pairs import pairs
-from optbench.analysis.robustness import robustness, spread
-from optbench.analysis.scores import (
+from optbench.analysis.series import ReadSeries
+from optbench.analysis.verdict.contenders import Contender, Contest, contests, mean_passes
+from optbench.analysis.verdict.findings import findings
+from optbench.analysis.verdict.headline import job_verdict, winner_of, workload_verdict
+from optbench.analysis.verdict.line_searches import line_search_limits
+from optbench.analysis.verdict.minima import merits
+from optbench.analysis.verdict.pairs import pairs
+from optbench.analysis.verdict.robustness import robustness, spread
+from optbench.analysis.verdict.scores import (
     badness,
     higher_is_better,
     mean_of_all,
@@ -16,9 +18,7 @@ from optbench.analysis.scores import (
     ranks,
     scores,
 )
-from optbench.analysis.series import ReadSeries
-from optbench.analysis.targets import costs_to_target, profiles
-from optbench.analysis.verdicts import job_verdict, winner_of, workload_verdict
+from optbench.analysis.verdict.targets import costs_to_target, profiles
 from optbench.results.comparison import (
     Comparison,
     Robustness,

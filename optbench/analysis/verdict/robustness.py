@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from optbench.analysis.contenders import Contender, Contest
-from optbench.analysis.scores import mean_of_all, scores, survivors
-from optbench.analysis.statistics import chance_of_being_best
+from optbench.analysis.verdict.contenders import Contender, Contest
+from optbench.analysis.verdict.scores import mean_of_all, scores, survivors
+from optbench.analysis.verdict.statistics import chance_of_being_best
 from optbench.results.comparison import ExpectedBest, Robustness, Sensitivity, Spread, Tried
 
 MOST_BUDGETS = 32

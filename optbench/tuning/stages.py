@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from optbench.analysis.contenders import Contender, Contest, contests
+from optbench.analysis.verdict.contenders import Contender, Contest, contests
 from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.plan import Phase, Plan, PlannedRun
 from optbench.spec.runs import RunSpec

@@ -1,0 +1,1 @@
+"""Who wins, by how much, and what a referee would object to."""
