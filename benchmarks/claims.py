@@ -25,13 +25,13 @@ from optbench.results.fleet import Inventory
 from optbench.results.progress import Outcome, Points, RunProgress
 from optbench.spec.catalog.plugins import Plugins
 from optbench.spec.limits import Limits
-from optbench.store import leases, slots, upkeep
-from optbench.store.claims import Claim, Claimant, claim
+from optbench.store.accounts.users import create_token
 from optbench.store.database import Database
+from optbench.store.queue import leases, slots, upkeep
+from optbench.store.queue.claims import Claim, Claimant, claim
+from optbench.store.queue.submissions import Submission, new_job_id, submit
 from optbench.store.schema import upgrade
-from optbench.store.submitting import Submission, new_job_id, submit
 from optbench.store.tables import JobRow, LinkRow, MarkRow, RunRow
-from optbench.store.users import create_token
 from optbench.worker.app import LAPSE_CHECKS_PER_LEASE
 from optbench.worker.recorder import BEATS_BETWEEN_POINTS, HEARTBEAT_SECONDS
 from tests.servers import Postgres

@@ -14,9 +14,9 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.seeding import finish_at_once
 from optbench.settings import Settings
+from optbench.store.accounts.users import create_token
+from optbench.store.queue.submissions import Submission, submit
 from optbench.store.schema import open_database
-from optbench.store.submitting import Submission, submit
-from optbench.store.users import create_token
 from tests.processes import memory_bytes
 from tests.servers import Deployment
 

@@ -5,8 +5,8 @@ from sqlalchemy import select, update
 
 from optbench.results.progress import Points, RunProgress
 from optbench.store import chunks
-from optbench.store.leases import totals_of
-from optbench.store.settling import settle
+from optbench.store.queue.job_state import settle
+from optbench.store.queue.leases import totals_of
 from optbench.store.tables import IS_LIVE, IS_QUEUED, JobRow, RunRow
 
 # About what a LeNet stack trains in one slice, and so what one chunk holds.

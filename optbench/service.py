@@ -14,8 +14,8 @@ from optbench.results.jobs import Job
 from optbench.settings import Settings
 from optbench.spec.catalog.datasets import DatasetInfo
 from optbench.store.artifacts import Artifacts, open_artifacts
-from optbench.store.catalog import add_upload
 from optbench.store.database import Database
+from optbench.store.reads.catalog import add_upload
 from optbench.store.schema import open_database
 
 

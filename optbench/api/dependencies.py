@@ -11,7 +11,7 @@ from optbench.service import Service
 from optbench.spec.documents import read_document
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
-from optbench.store.users import Caller, authenticate
+from optbench.store.accounts.users import Caller, authenticate
 
 
 async def _service(request: Request) -> Service:

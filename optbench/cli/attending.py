@@ -10,11 +10,11 @@ from optbench.client.progress import showing_progress
 from optbench.results.comparison import Report
 from optbench.results.jobs import Job
 from optbench.service import Service
-from optbench.store import control
-from optbench.store.jobs import get_job
-from optbench.store.results import read_comparison, read_results
-from optbench.store.submitting import Submission, submit
-from optbench.store.users import local_user
+from optbench.store.accounts.users import local_user
+from optbench.store.queue import control
+from optbench.store.queue.submissions import Submission, submit
+from optbench.store.reads.jobs import get_job
+from optbench.store.reads.results import read_comparison, read_results
 from optbench.worker.app import Worker
 from optbench.worker.outages import patiently
 from optbench.worker.trainer import Trainer

@@ -30,7 +30,7 @@ def _serving_here() -> Iterator[Client]:
     from optbench.api.dependencies import require_caller
     from optbench.service import Service
     from optbench.settings import read_settings
-    from optbench.store.users import local_user
+    from optbench.store.accounts.users import local_user
 
     with (
         closing(Service.open(read_settings())) as service,

@@ -61,7 +61,7 @@ def _train(
     from optbench.cli.attending import train_here
     from optbench.service import Service
     from optbench.spec.plan import make_plan
-    from optbench.store.catalog import read_catalog
+    from optbench.store.reads.catalog import read_catalog
 
     service = Service.open(settings)
     document = _with_uploads(service, spec)
@@ -87,8 +87,8 @@ def _needs_only_built_ins(document: Any, settings: Settings) -> bool:
 
 def _with_uploads(service: "Service", spec: Spec) -> Any:
     from optbench.cli.data_files import Uploader
-    from optbench.store.catalog import read_catalog
-    from optbench.store.users import local_user
+    from optbench.store.accounts.users import local_user
+    from optbench.store.reads.catalog import read_catalog
 
     return Uploader(
         look=lambda: (list(read_catalog(service.db).datasets), service.settings),

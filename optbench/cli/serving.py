@@ -12,9 +12,9 @@ from optbench.cli.stopping import stop_on_signals
 from optbench.service import Service
 from optbench.settings import read_settings
 from optbench.spec.errors import SpecError
+from optbench.store.accounts.users import local_token
 from optbench.store.database import connect
-from optbench.store.overview import list_workers
-from optbench.store.users import local_token
+from optbench.store.reads.overview import list_workers
 from optbench.worker.app import Worker, is_on_this_host
 from optbench.worker.outages import patiently
 from optbench.worker.seats import choose_devices

@@ -18,7 +18,7 @@ def create(
     ] = False,
 ) -> None:
     """Print a new token for USER. It cannot be shown again."""
-    from optbench.store.users import create_token
+    from optbench.store.accounts.users import create_token
 
     print(create_token(_database(), user, admin))
 
@@ -26,7 +26,7 @@ def create(
 @app.command("list")
 def list_() -> None:
     """Show each token's id, date and user."""
-    from optbench.store.users import list_tokens
+    from optbench.store.accounts.users import list_tokens
 
     for token in list_tokens(_database()):
         role = "  admin" if token.is_admin else ""
@@ -36,7 +36,7 @@ def list_() -> None:
 @app.command()
 def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Make the token with this id useless, at once."""
-    from optbench.store.users import revoke_token
+    from optbench.store.accounts.users import revoke_token
 
     revoke_token(_database(), token_id)
 

@@ -14,8 +14,8 @@ from celery.signals import before_task_publish
 from optbench.broker import TRAIN_TASK
 from optbench.service import Service
 from optbench.store.database import OUTAGES
-from optbench.store.slots import SlotIdentity, check_out
-from optbench.store.upkeep import end_frozen_transactions, end_lapsed, repin_jobs, sweep
+from optbench.store.queue.slots import SlotIdentity, check_out
+from optbench.store.queue.upkeep import end_frozen_transactions, end_lapsed, repin_jobs, sweep
 from optbench.worker.presence import Presence
 from optbench.worker.seats import Cores, take_seat
 from optbench.worker.slot import Slot

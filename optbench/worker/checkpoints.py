@@ -7,8 +7,8 @@ from pathlib import Path
 from optbench.atomic import staging
 from optbench.results.progress import RunProgress
 from optbench.store.artifacts import Artifacts, upload_key
-from optbench.store.leases import Checkpoint, totals_of
-from optbench.store.upkeep import checkpoint_key
+from optbench.store.queue.leases import Checkpoint, totals_of
+from optbench.store.queue.upkeep import checkpoint_key
 
 
 def fetch_checkpoint(artifacts: Artifacts, checkpoint: Checkpoint, file: Path) -> bool:

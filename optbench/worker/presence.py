@@ -5,9 +5,9 @@ import time
 
 from optbench.results.fleet import Inventory
 from optbench.service import Service
-from optbench.store import slots
-from optbench.store.claims import Claimant
-from optbench.store.upkeep import repin_jobs
+from optbench.store.queue import slots
+from optbench.store.queue.claims import Claimant
+from optbench.store.queue.upkeep import repin_jobs
 
 # After this long, a worker looks again for a data set that it lacked.
 MISSING_DATA_SECONDS = 60

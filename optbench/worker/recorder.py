@@ -10,9 +10,10 @@ from itertools import count
 from typing import Self
 
 from optbench.results.progress import Points, RunProgress
-from optbench.store import chunks, leases
+from optbench.store import chunks
 from optbench.store.database import Database
 from optbench.store.errors import LeaseLost
+from optbench.store.queue import leases
 from optbench.worker.outages import patiently
 
 # Often enough that a cancel reaches the trainer within two seconds.

@@ -11,9 +11,9 @@ from typing import Any
 
 from optbench.service import Service
 from optbench.spec.runs import ModelWorkload
-from optbench.store import leases
-from optbench.store.claims import Claim
-from optbench.store.leases import Checkpoint
+from optbench.store.queue import leases
+from optbench.store.queue.claims import Claim
+from optbench.store.queue.leases import Checkpoint
 from optbench.worker.checkpoints import fetch_checkpoint, fetch_upload, store_checkpoint
 from optbench.worker.messages import Failed, Pause, Paused, Report, Train
 from optbench.worker.outages import patiently

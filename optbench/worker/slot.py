@@ -14,10 +14,10 @@ from optbench.broker import announce_work
 from optbench.results.fleet import Inventory
 from optbench.service import Service
 from optbench.spec.runs import ModelWorkload
-from optbench.store import leases
-from optbench.store.claims import Claim, claim
 from optbench.store.database import OUTAGES
 from optbench.store.errors import LeaseLost
+from optbench.store.queue import leases
+from optbench.store.queue.claims import Claim, claim
 from optbench.worker.messages import Failed, Inspect
 from optbench.worker.outages import patiently
 from optbench.worker.presence import Presence

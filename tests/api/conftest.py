@@ -4,7 +4,7 @@ from fastapi.testclient import TestClient
 from optbench.api.app import create_app
 from optbench.service import Service
 from optbench.settings import Settings
-from optbench.store.users import create_token
+from optbench.store.accounts.users import create_token
 from tests.store.team import Team
 
 

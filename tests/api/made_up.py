@@ -3,7 +3,7 @@
 import numpy as np
 
 from optbench.results.progress import Outcome, Points, RunProgress
-from optbench.store import leases
+from optbench.store.queue import leases
 
 NAME = '</script><b>"50%" & {中}\\'
 LABELS = ["=SUM(A1)", "<img src=x> *_α_* | #1 $5 é~^", "constructor"]

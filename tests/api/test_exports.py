@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from optbench.results.exports import ExportQuery
-from optbench.store import control, exports
+from optbench.store.accounts.users import Caller
 from optbench.store.errors import NotFound
-from optbench.store.users import Caller
+from optbench.store.queue import control
+from optbench.store.reads import exports
 from tests.api.made_up import LABELS, SPEC, finished_job
 
 

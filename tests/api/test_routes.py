@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from optbench.results.progress import Points, RunProgress
 from optbench.store import chunks
+from optbench.store.accounts.users import create_token
 from optbench.store.tables import JobRow
-from optbench.store.users import create_token
 from tests.store.team import STEPS, spec
 
 TABLE = "a,b,label\n" + "".join(

@@ -7,8 +7,11 @@ from optbench.results.fleet import Inventory
 from optbench.results.progress import Outcome, Points, RunProgress
 from optbench.spec.catalog.plugins import Plugins
 from optbench.spec.limits import Limits
-from optbench.store import jobs, leases, runs, slots, submitting, upkeep, users
-from optbench.store.claims import Claimant, claim
+from optbench.store.accounts import users
+from optbench.store.queue import leases, slots, upkeep
+from optbench.store.queue import submissions as submitting
+from optbench.store.queue.claims import Claimant, claim
+from optbench.store.reads import jobs, runs
 
 STEPS = 100
 

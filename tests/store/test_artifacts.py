@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from optbench.atomic import replacing
-from optbench.store import upkeep
 from optbench.store.artifacts import CHECKPOINTS, open_artifacts, upload_key
+from optbench.store.queue import upkeep
 from optbench.worker.checkpoints import fetch_upload
 from tests.store.team import spec
 

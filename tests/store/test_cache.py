@@ -5,10 +5,10 @@ import pytest
 from optbench.results.progress import Outcome
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
-from optbench.store import control, slots
+from optbench.store.accounts.users import Caller
 from optbench.store.errors import Conflict, Forbidden, TooMany
+from optbench.store.queue import control, slots
 from optbench.store.tables import ChunkRow, JobRow, RunRow
-from optbench.store.users import Caller
 from tests.store.team import STEPS, spec
 
 OWNER, OTHER = Caller("owner"), Caller("other")

@@ -4,8 +4,9 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import update
 
-from optbench.store import leases, overview, upkeep
 from optbench.store.errors import LeaseLost
+from optbench.store.queue import leases, upkeep
+from optbench.store.reads import overview
 from optbench.store.tables import LeaseRow
 from tests.store.team import STEPS, spec
 

@@ -4,9 +4,10 @@ from optbench.results.progress import Outcome
 from optbench.spec.catalog.lookup import AmbiguousPlugin
 from optbench.spec.catalog.plugins import PluginEntry, Plugins
 from optbench.spec.errors import SpecError
-from optbench.store import control, jobs, slots, upkeep
+from optbench.store.accounts.users import Caller
 from optbench.store.errors import Conflict
-from optbench.store.users import Caller
+from optbench.store.queue import control, slots, upkeep
+from optbench.store.reads import jobs
 from tests.store.team import STEPS, spec
 
 OWNER = Caller("owner")

@@ -4,8 +4,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from optbench.results.progress import Outcome, Points, RunProgress
-from optbench.store import chunks, control, jobs, leases, results, runs, users
+from optbench.store import chunks
+from optbench.store.accounts import users
 from optbench.store.errors import NotFound
+from optbench.store.queue import control, leases
+from optbench.store.reads import jobs, results, runs
 from optbench.store.tables import TokenRow
 from tests.store.team import spec
 

@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 from optbench.api.app import create_app
 from optbench.service import Service
 from optbench.settings import Settings
-from optbench.store.users import create_token
+from optbench.store.accounts.users import create_token
 from tests.servers import postgres_program
 from tests.stored.freeze import head_revision, read_everything
 

@@ -12,9 +12,9 @@ import pytest
 
 from optbench.results.progress import Outcome
 from optbench.settings import Settings
-from optbench.store import leases, upkeep
 from optbench.store.artifacts import open_artifacts
 from optbench.store.errors import Conflict
+from optbench.store.queue import leases, upkeep
 from optbench.store.schema import open_database
 from optbench.store.tables import LeaseRow
 from optbench.worker.recorder import Recorder

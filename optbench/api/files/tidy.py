@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from optbench.store.exports import SCHEMA
+from optbench.store.reads.exports import SCHEMA
 
 _CSV_ROWS_AT_ONCE = 50_000
 

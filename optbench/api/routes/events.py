@@ -14,7 +14,7 @@ from optbench.api.routes.jobs import get_job
 from optbench.results.jobs import Job
 from optbench.store.database import OUTAGES
 from optbench.store.errors import NotFound
-from optbench.store.runs import runs_ended_since
+from optbench.store.reads.runs import runs_ended_since
 
 POLL_SECONDS = 0.25
 RUNS_AT_ONCE = 500

@@ -15,8 +15,8 @@ from optbench.api.web.report import offline_report
 from optbench.results.exports import SUFFIXES, ExportQuery, Format
 from optbench.results.jobs import Job
 from optbench.service import Service
-from optbench.store import jobs
-from optbench.store.figures import charts_of, read_job_results
+from optbench.store.reads import jobs
+from optbench.store.reads.figures import charts_of, read_job_results
 
 MEDIA_TYPES: dict[Format, str] = {
     "csv": "text/csv",
@@ -57,7 +57,7 @@ def _content(service: Service, job: Job, query: ExportQuery) -> str | bytes | It
     match query.format:
         case "csv" | "parquet":
             from optbench.api.files import tidy  # pyarrow is slow to import
-            from optbench.store.exports import read_points
+            from optbench.store.reads.exports import read_points
 
             write = tidy.to_csv if query.format == "csv" else tidy.to_parquet
             return write(read_points(service.db, job.id, query))

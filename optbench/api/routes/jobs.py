@@ -10,8 +10,10 @@ from optbench.spec.errors import within
 from optbench.spec.fields import Text
 from optbench.spec.job import JobSpec, MoreSeeds
 from optbench.spec.plan import Plan, make_plan
-from optbench.store import control, jobs, submitting
-from optbench.store.catalog import read_catalog
+from optbench.store.queue import control
+from optbench.store.queue import submissions as submitting
+from optbench.store.reads import jobs
+from optbench.store.reads.catalog import read_catalog
 
 router = APIRouter(tags=["jobs"])
 

@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from optbench.api.dependencies import TheService
-from optbench.store import overview
 from optbench.store.database import Database
+from optbench.store.reads import overview
 
 router = APIRouter(tags=["probes"])
 

@@ -12,7 +12,7 @@ from optbench.results.jobs import JobRun, Page, Run, Series, TrainedWorkload
 from optbench.results.leaderboard import Leaderboard
 from optbench.spec.fields import Strict, Text, Whole
 from optbench.spec.job import Metric
-from optbench.store import results, runs
+from optbench.store.reads import results, runs
 
 router = APIRouter(tags=["results"])
 

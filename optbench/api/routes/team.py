@@ -13,8 +13,8 @@ from optbench.results.catalog import Listing, Upload
 from optbench.results.fleet import Queue, Worker
 from optbench.results.jobs import Page
 from optbench.spec.catalog.datasets import DatasetInfo
-from optbench.store import overview
-from optbench.store.catalog import read_catalog
+from optbench.store.reads import overview
+from optbench.store.reads.catalog import read_catalog
 
 router = APIRouter(tags=["team"])
 

@@ -13,7 +13,7 @@ from optbench.api.web.sessions import require_sender
 from optbench.spec.documents import read_document
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.fields import Text
-from optbench.store import jobs
+from optbench.store.reads import jobs
 from optbench.studies import list_studies
 
 EARLIER_JOBS = 15

@@ -18,8 +18,8 @@ from optbench.spec.fields import Text
 from optbench.spec.job import Metric
 from optbench.spec.plan import Plan
 from optbench.spec.workloads import metrics_of
-from optbench.store import jobs
-from optbench.store.figures import charts_of, read_job_results
+from optbench.store.reads import jobs
+from optbench.store.reads.figures import charts_of, read_job_results
 
 RUNS_A_PAGE = 100
 

@@ -10,8 +10,8 @@ from optbench.api.dependencies import TheService
 from optbench.api.web.rendering import filled_in, render
 from optbench.results.jobs import JobState
 from optbench.spec.fields import Text
-from optbench.store import jobs, overview, results
-from optbench.store.runs import RUN_ID
+from optbench.store.reads import jobs, overview, results
+from optbench.store.reads.runs import RUN_ID
 
 WORKLOADS_A_PAGE = 30
 

@@ -16,7 +16,13 @@ from optbench.results.jobs import Job
 from optbench.service import Service
 from optbench.spec.errors import SpecError
 from optbench.store.database import Database
-from optbench.store.figures import Draw, JobResults, charts_of, read_job_results, series_by_entry
+from optbench.store.reads.figures import (
+    Draw,
+    JobResults,
+    charts_of,
+    read_job_results,
+    series_by_entry,
+)
 
 MOST_CHARTED_WORKLOADS = 12
 

@@ -12,8 +12,8 @@ from optbench.api.web.job_page import chart_response
 from optbench.api.web.rendering import filled_in, render
 from optbench.results.exports import ChartQuery
 from optbench.spec.fields import Text
-from optbench.store import jobs, results, runs
 from optbench.store.database import Database
+from optbench.store.reads import jobs, results, runs
 
 POINTS_A_CHART = 1500
 

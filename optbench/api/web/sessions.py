@@ -1,4 +1,4 @@
-"""Signing in and out, and what pages and forms require. store/sessions.py explains the secrets."""
+"""Signing in and out, and what pages and forms require. store/accounts/sessions.py explains the secrets."""
 
 import hmac
 from typing import Annotated
@@ -8,14 +8,14 @@ from pydantic import BaseModel
 
 from optbench.api.dependencies import TheService
 from optbench.api.web.rendering import render
-from optbench.store.sessions import (
+from optbench.store.accounts.sessions import (
     LIFETIME_SECONDS,
     BrowserSession,
     close_session,
     find_session,
     open_session,
 )
-from optbench.store.users import Caller
+from optbench.store.accounts.users import Caller
 
 router = APIRouter()
 

@@ -1,7 +1,7 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from optbench.store.users import create_token
+from optbench.store.accounts.users import create_token
 
 
 @pytest.fixture(scope="module")

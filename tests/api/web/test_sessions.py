@@ -1,8 +1,8 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from optbench.store import sessions
-from optbench.store.users import create_token, revoke_token
+from optbench.store.accounts import sessions
+from optbench.store.accounts.users import create_token, revoke_token
 from tests.store.team import spec
 
 

@@ -10,7 +10,7 @@ from optbench.spec.catalog.lookup import Catalog
 from optbench.store.artifacts import Artifacts, upload_key
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict
-from optbench.store.slots import live_slots, plugins_of
+from optbench.store.queue.slots import live_slots, plugins_of
 from optbench.store.tables import UploadRow
 
 

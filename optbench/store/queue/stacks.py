@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session
 
 from optbench.spec.runs import DeviceType, RunSpec
 from optbench.spec.stacking import best_shape
-from optbench.store.leases import ALONE_AFTER_ATTEMPTS
-from optbench.store.settling import seconds_in_flight
-from optbench.store.slots import is_open_to
+from optbench.store.queue.job_state import seconds_in_flight
+from optbench.store.queue.leases import ALONE_AFTER_ATTEMPTS
+from optbench.store.queue.slots import is_open_to
 from optbench.store.tables import (
     IS_LIVE,
     IS_OPEN,

@@ -17,8 +17,8 @@ from optbench.spec.runs import Workload
 from optbench.store import chunks
 from optbench.store.database import Database, equal_where_given
 from optbench.store.errors import NotFound
-from optbench.store.jobs import find_job
-from optbench.store.links import linked_run_ids
+from optbench.store.queue.links import linked_run_ids
+from optbench.store.reads.jobs import find_job
 from optbench.store.tables import IS_OPEN, JobRow, LinkRow, MarkRow, RunRow
 
 RUN_ID = r"^[0-9]{1,18}$"

@@ -8,11 +8,11 @@ from sqlalchemy.orm import Session, undefer
 
 from optbench.results.fleet import Holding, Queue, Share, Worker
 from optbench.results.jobs import JobState, RunState
+from optbench.store.accounts.users import usage
 from optbench.store.database import Database, now
-from optbench.store.jobs import describe
-from optbench.store.slots import plugins_of
+from optbench.store.queue.slots import plugins_of
+from optbench.store.reads.jobs import describe
 from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, RunRow, SlotRow, UserRow
-from optbench.store.users import usage
 
 JOBS_SHOWN_FOR_EACH_USER = 50
 

@@ -5,9 +5,9 @@ from sqlalchemy.orm import Session
 
 from optbench.results.jobs import JobState
 from optbench.store.database import now
-from optbench.store.jobs import plan_of
-from optbench.store.links import let_go, link_runs, linked_run_ids
-from optbench.store.runs import job_runs
+from optbench.store.queue.links import let_go, link_runs, linked_run_ids
+from optbench.store.reads.jobs import plan_of
+from optbench.store.reads.runs import job_runs
 from optbench.store.tables import FINISHED, IS_OPEN, JobRow, LeaseRow, LinkRow, RunRow
 from optbench.tuning.stages import next_stage
 

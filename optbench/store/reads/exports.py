@@ -13,9 +13,9 @@ from optbench.spec.errors import SpecError, unknown
 from optbench.spec.plan import Plan
 from optbench.store.chunks import join
 from optbench.store.database import Database
-from optbench.store.jobs import get_job
-from optbench.store.results import read_results
-from optbench.store.runs import read_series, series_names
+from optbench.store.reads.jobs import get_job
+from optbench.store.reads.results import read_results
+from optbench.store.reads.runs import read_series, series_names
 
 # The most that one transaction reads, and so what an export holds in memory.
 POINTS_AT_ONCE = 500_000

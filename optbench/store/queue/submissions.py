@@ -13,13 +13,13 @@ from optbench.spec.fields import digest
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, PlannedRun, make_plan
 from optbench.spec.runs import DeviceType
-from optbench.store.catalog import read_catalog
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict, TooMany
-from optbench.store.jobs import PRIORITIES, describe, plan_of
-from optbench.store.links import link_runs
-from optbench.store.settling import settle
-from optbench.store.slots import best_slot, live_slots
+from optbench.store.queue.job_state import settle
+from optbench.store.queue.links import link_runs
+from optbench.store.queue.slots import best_slot, live_slots
+from optbench.store.reads.catalog import read_catalog
+from optbench.store.reads.jobs import PRIORITIES, describe, plan_of
 from optbench.store.tables import IS_LIVE, JobRow, MarkRow, SlotRow
 
 

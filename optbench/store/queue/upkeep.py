@@ -8,11 +8,11 @@ from sqlalchemy.orm import Session
 
 from optbench.store.artifacts import CHECKPOINTS, Artifacts
 from optbench.store.database import Database, now
-from optbench.store.leases import revoke
-from optbench.store.links import relink
-from optbench.store.settling import end, settle
-from optbench.store.slots import is_open_to
-from optbench.store.submitting import slot_to_pin
+from optbench.store.queue.job_state import end, settle
+from optbench.store.queue.leases import revoke
+from optbench.store.queue.links import relink
+from optbench.store.queue.slots import is_open_to
+from optbench.store.queue.submissions import slot_to_pin
 from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, RunRow, SlotRow
 
 

@@ -16,8 +16,8 @@ from optbench.spec.job import Priority
 from optbench.spec.plan import Plan
 from optbench.store.database import Database, equal_where_given, now
 from optbench.store.errors import Conflict, NotFound
+from optbench.store.queue.waits import explain_waiting
 from optbench.store.tables import JobRow, LeaseRow, LinkRow, MarkRow, RunRow
-from optbench.store.waiting import explain_waiting
 
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)[::-1]
 

@@ -8,10 +8,10 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
 from optbench.results.jobs import Waiting
+from optbench.store.accounts.users import usage
 from optbench.store.database import now
-from optbench.store.slots import plugins_of
+from optbench.store.queue.slots import plugins_of
 from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, MarkRow, SlotRow, UserRow
-from optbench.store.users import usage
 
 
 def explain_waiting(session: Session, jobs: Sequence[JobRow]) -> dict[str, Waiting]:

@@ -18,8 +18,8 @@ from optbench.spec.plan import Plan
 from optbench.spec.runs import RunSpec
 from optbench.store.database import Database
 from optbench.store.errors import NotFound
-from optbench.store.jobs import find_job, plan_of
-from optbench.store.runs import get_run, read_series, remembered_job_runs, series_names
+from optbench.store.reads.jobs import find_job, plan_of
+from optbench.store.reads.runs import get_run, read_series, remembered_job_runs, series_names
 from optbench.store.tables import RunRow
 
 _HAS_RESULT = RunRow.state.in_(("succeeded", "diverged")) & (RunRow.budget_steps > 0)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, select
 
+from optbench.store.accounts.users import Caller, hashed
 from optbench.store.database import Database, now
 from optbench.store.tables import SessionRow, TokenRow
-from optbench.store.users import Caller, hashed
 
 LIFETIME_SECONDS = 14 * 86_400
 

@@ -9,11 +9,11 @@ from sqlalchemy import Select, bindparam, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from optbench.spec.runs import DeviceType, RunSpec
+from optbench.store.accounts.users import charge, usage
 from optbench.store.database import Database, now
-from optbench.store.leases import Checkpoint, revoke
-from optbench.store.stacks import next_runs, next_stack
+from optbench.store.queue.leases import Checkpoint, revoke
+from optbench.store.queue.stacks import next_runs, next_stack
 from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, LinkRow, MarkRow, RunRow, UserRow
-from optbench.store.users import charge, usage
 
 # Statements are built once: building one takes longer than Postgres takes to answer it.
 _ON_SEAT = select(LeaseRow).where(LeaseRow.seat == bindparam("seat"))

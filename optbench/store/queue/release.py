@@ -8,12 +8,12 @@ from sqlalchemy.orm import Session
 
 from optbench.results.progress import RunProgress
 from optbench.store import chunks
+from optbench.store.accounts.users import charge
 from optbench.store.database import Database, now, take_queue_lock
 from optbench.store.errors import LeaseLost
-from optbench.store.links import let_go
-from optbench.store.settling import is_out_of_time, settle
+from optbench.store.queue.job_state import is_out_of_time, settle
+from optbench.store.queue.links import let_go
 from optbench.store.tables import FINISHED, IS_LIVE, IS_OPEN, JobRow, LeaseRow, LinkRow, RunRow
-from optbench.store.users import charge
 
 
 @contextmanager

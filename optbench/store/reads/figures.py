@@ -13,8 +13,8 @@ from optbench.results.jobs import JobRun
 from optbench.spec.job import Metric
 from optbench.spec.plan import Plan
 from optbench.store.database import Database
-from optbench.store.results import read_results
-from optbench.store.runs import read_series, series_names
+from optbench.store.reads.results import read_results
+from optbench.store.reads.runs import read_series, series_names
 
 Draw = Callable[[ChartQuery], dict[str, Any]]
 

@@ -8,17 +8,23 @@ from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, counted, fresh_seeds, make_plan
-from optbench.store.catalog import catalog_in
+from optbench.store.accounts.users import Caller
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict, Forbidden
-from optbench.store.jobs import describe, find_job, plan_of
-from optbench.store.links import let_go, link_runs, linked_run_ids, relink, take_up
-from optbench.store.runs import job_runs
-from optbench.store.settling import end, settle
-from optbench.store.slots import live_slots, plugins_of
-from optbench.store.submitting import needed_plugins, new_job_id, require_room, set_plan, start
+from optbench.store.queue.job_state import end, settle
+from optbench.store.queue.links import let_go, link_runs, linked_run_ids, relink, take_up
+from optbench.store.queue.slots import live_slots, plugins_of
+from optbench.store.queue.submissions import (
+    needed_plugins,
+    new_job_id,
+    require_room,
+    set_plan,
+    start,
+)
+from optbench.store.reads.catalog import catalog_in
+from optbench.store.reads.jobs import describe, find_job, plan_of
+from optbench.store.reads.runs import job_runs
 from optbench.store.tables import IS_LIVE, JobRow, LinkRow, MarkRow, RunRow
-from optbench.store.users import Caller
 from optbench.tuning.stages import more_seeds
 
 

@@ -10,10 +10,10 @@ from optbench.results.progress import Outcome, RunProgress
 from optbench.store import chunks
 from optbench.store.database import Database, now
 from optbench.store.errors import LeaseLost
-from optbench.store.links import IS_WANTED, forget_progress
-from optbench.store.releasing import released, releasing, replace_points
-from optbench.store.settling import is_out_of_time
-from optbench.store.slots import is_open_to, keep_alive
+from optbench.store.queue.job_state import is_out_of_time
+from optbench.store.queue.links import IS_WANTED, forget_progress
+from optbench.store.queue.release import released, releasing, replace_points
+from optbench.store.queue.slots import is_open_to, keep_alive
 from optbench.store.tables import IS_QUEUED, JobRow, LeaseRow, LinkRow, RunRow, SlotRow
 
 # One crash is rarely a run's fault. After two, each run trains alone, and the culprit shows.

@@ -1,0 +1,1 @@
+"""The transactions that take a job from its submission to its end."""

@@ -1,0 +1,1 @@
+"""Questions about jobs, runs and the team. Nothing here writes."""
