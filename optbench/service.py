@@ -8,7 +8,7 @@ from typing import Self
 from celery import Celery
 
 from optbench.broker import announce_work, make_celery
-from optbench.converting import convert_apart
+from optbench.conversion import convert_apart
 from optbench.results.catalog import Upload
 from optbench.results.jobs import Job
 from optbench.settings import Settings

@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
-from optbench.api import problems
+from optbench.api import errors as problems
 from optbench.api.dependencies import require_caller
 from optbench.api.routes import events, exports, jobs, probes, results, team
-from optbench.api.web.mounting import mount_pages
+from optbench.api.web.site import mount_pages
 from optbench.results.jobs import Problem
 from optbench.service import Service
 from optbench.spec.job import JobSpec, MoreSeeds

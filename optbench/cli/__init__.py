@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from optbench.cli import files, jobs, local, tokens
+from optbench.cli.commands import files, jobs, local, tokens
 from optbench.cli.exits import exit_statuses
 
 # Python's 700 make it look for garbage hundreds of times while the libraries are imported.

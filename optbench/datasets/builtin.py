@@ -7,7 +7,7 @@ import numpy as np
 
 from optbench.datasets.arrays import Array
 from optbench.datasets.files import DataUnavailable, Folders
-from optbench.datasets.finding import find
+from optbench.datasets.published import find
 from optbench.datasets.raw import RawData
 from optbench.datasets.sources import SOURCES
 
@@ -21,7 +21,7 @@ def read(name: str, folders: Folders) -> RawData:
         return RawData.from_arrays(pair, task="regression")
     if raw := find(SOURCES[name], folders.roots, problems=[]):
         return raw
-    from optbench.datasets.fetching import fetch  # slow to import, and seldom needed
+    from optbench.datasets.downloads import fetch  # slow to import, and seldom needed
 
     return fetch(name, SOURCES[name], folders)
 

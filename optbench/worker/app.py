@@ -16,8 +16,8 @@ from optbench.service import Service
 from optbench.store.database import OUTAGES
 from optbench.store.queue.slots import SlotIdentity, check_out
 from optbench.store.queue.upkeep import end_frozen_transactions, end_lapsed, repin_jobs, sweep
+from optbench.worker.devices import Cores, take_seat
 from optbench.worker.presence import Presence
-from optbench.worker.seats import Cores, take_seat
 from optbench.worker.slot import Slot
 from optbench.worker.trainer import Trainer, TrainerDied
 

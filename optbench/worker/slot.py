@@ -18,12 +18,12 @@ from optbench.store.database import OUTAGES
 from optbench.store.errors import LeaseLost
 from optbench.store.queue import leases
 from optbench.store.queue.claims import Claim, claim
+from optbench.worker.devices import Cores
 from optbench.worker.messages import Failed, Inspect
 from optbench.worker.outages import patiently
 from optbench.worker.presence import Presence
 from optbench.worker.recorder import Recorder
-from optbench.worker.seats import Cores
-from optbench.worker.slicing import DamagedCheckpoints, Position, Slice
+from optbench.worker.slice import DamagedCheckpoints, Position, Slice
 from optbench.worker.trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from optbench.api.dependencies import SpecText, TheService
 from optbench.api.files.specs import to_yaml
 from optbench.api.routes.jobs import plan_job
 from optbench.api.routes.team import get_catalog
-from optbench.api.web.rendering import filled_in, render
+from optbench.api.web.responses import filled_in, render
 from optbench.api.web.sessions import require_sender
 from optbench.spec.documents import read_document
 from optbench.spec.errors import SpecError, unknown

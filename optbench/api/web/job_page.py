@@ -11,8 +11,8 @@ from optbench.analysis.reports.palette import entry_colours
 from optbench.api.dependencies import TheService
 from optbench.api.files.specs import to_yaml
 from optbench.api.routes.exports import export_job
-from optbench.api.web.rendering import HEADERS, filled_in, render
 from optbench.api.web.report import workload_section
+from optbench.api.web.responses import HEADERS, filled_in, render
 from optbench.results.exports import ChartQuery, ExportQuery
 from optbench.spec.fields import Text
 from optbench.spec.job import Metric

@@ -7,7 +7,7 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from optbench.api.dependencies import TheService
-from optbench.api.web.rendering import filled_in, render
+from optbench.api.web.responses import filled_in, render
 from optbench.results.jobs import JobState
 from optbench.spec.fields import Text
 from optbench.store.reads import jobs, overview, results

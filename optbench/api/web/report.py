@@ -9,7 +9,7 @@ from optbench.analysis.reports.palette import entry_colours
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
 from optbench.api.web.figures import Figure, figures_for
-from optbench.api.web.rendering import STATIC, templates
+from optbench.api.web.responses import STATIC, templates
 from optbench.results.comparison import WorkloadComparison
 from optbench.results.exports import ExportQuery
 from optbench.results.jobs import Job

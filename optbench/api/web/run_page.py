@@ -9,7 +9,7 @@ from optbench.analysis.reports.palette import COLOURS, entry_colours
 from optbench.api.dependencies import TheService
 from optbench.api.routes.results import RunId
 from optbench.api.web.job_page import chart_response
-from optbench.api.web.rendering import filled_in, render
+from optbench.api.web.responses import filled_in, render
 from optbench.results.exports import ChartQuery
 from optbench.spec.fields import Text
 from optbench.store.database import Database

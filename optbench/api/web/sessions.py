@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 from pydantic import BaseModel
 
 from optbench.api.dependencies import TheService
-from optbench.api.web.rendering import render
+from optbench.api.web.responses import render
 from optbench.store.accounts.sessions import (
     LIFETIME_SECONDS,
     BrowserSession,

@@ -52,7 +52,7 @@ def export(
     height: Annotated[int | None, _option("Of one panel, in points.")] = None,
 ) -> None:
     """Write a job's series, tables, charts or spec to a file."""
-    from optbench.cli.connecting import connect
+    from optbench.cli.connection import connect
     from optbench.spec.errors import SpecError
 
     if not file and not format:
@@ -96,8 +96,8 @@ def upload(
     as_json: AsJson = False,
 ) -> None:
     """Store a file as a data set that specs can name."""
-    from optbench.cli.connecting import connect
-    from optbench.cli.printing import print_json
+    from optbench.cli.connection import connect
+    from optbench.cli.output import print_json
 
     query = {key: value for key, value in context.params.items() if key not in ("file", "as_json")}
     with connect() as client:

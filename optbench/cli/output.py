@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from optbench.cli.connecting import names_a_server
+from optbench.cli.connection import names_a_server
 from optbench.cli.exits import Exit
 from optbench.client.progress import status_of
 from optbench.results.comparison import Report

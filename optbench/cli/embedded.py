@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optbench.cli.exits import Exit
+from optbench.cli.signals import stop_on_signals
 from optbench.cli.specs import Spec, read_spec
-from optbench.cli.stopping import stop_on_signals
 from optbench.settings import Settings, read_settings
 from optbench.spec.errors import SpecError
-from optbench.worker.seats import choose_devices
+from optbench.worker.devices import choose_devices
 from optbench.worker.trainer import Trainer, start_trainers
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def _train(
     is_checked = has_plugins or bool(entry_points(group="optbench.plugins"))
     is_checked = is_checked or _needs_only_built_ins(spec.document, settings)
 
-    from optbench.cli.attending import train_here
+    from optbench.cli.foreground import train_here
     from optbench.service import Service
     from optbench.spec.plan import make_plan
     from optbench.store.reads.catalog import read_catalog
@@ -100,7 +100,7 @@ def _conclude(
     report: "Report", as_json: bool, old: "Report | None", tolerance: float | None
 ) -> None:
     from optbench.analysis.verdict.regression import regressions
-    from optbench.cli import printing
+    from optbench.cli import output as printing
 
     printing.print_report(report, as_json)
     printing.print_ways_on(report.job)

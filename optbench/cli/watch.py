@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from optbench.cli import printing
-from optbench.cli.connecting import names_a_server
+from optbench.cli import output as printing
+from optbench.cli.connection import names_a_server
 from optbench.cli.data_files import Uploader, may_lie_in_data
 from optbench.cli.specs import Spec
 from optbench.client import Client, Invalid, Job

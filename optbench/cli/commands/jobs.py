@@ -12,9 +12,9 @@ app = typer.Typer()
 @app.command()
 def submit(spec: SpecSource, wait: Wait = False, as_json: AsJson = False) -> None:
     """Queue a comparison, and print its id."""
-    from optbench.cli.connecting import connect
-    from optbench.cli.following import hand_over, submit_spec
+    from optbench.cli.connection import connect
     from optbench.cli.specs import read_spec
+    from optbench.cli.watch import hand_over, submit_spec
     from optbench.settings import read_settings
 
     written = read_spec(spec, read_settings())
@@ -34,8 +34,8 @@ def jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    from optbench.cli import printing
-    from optbench.cli.connecting import connect
+    from optbench.cli import output as printing
+    from optbench.cli.connection import connect
 
     filters: dict[str, Any] = {"state": state, "owner": owner, "tag": tag, "name": name}
     with connect() as client:
@@ -62,9 +62,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a job's state and its verdict so far."""
-    from optbench.cli import printing
-    from optbench.cli.connecting import connect
-    from optbench.cli.following import report_of
+    from optbench.cli import output as printing
+    from optbench.cli.connection import connect
+    from optbench.cli.watch import report_of
     from optbench.terminal import printable
 
     with connect() as client:
@@ -77,8 +77,8 @@ def show(
 @app.command()
 def watch(job_id: JobId, as_json: AsJson = False) -> None:
     """Follow a job to its end, and print the verdict."""
-    from optbench.cli.connecting import connect
-    from optbench.cli.following import follow
+    from optbench.cli.connection import connect
+    from optbench.cli.watch import follow
 
     with connect() as client:
         follow(client.job(job_id), as_json)
@@ -87,8 +87,8 @@ def watch(job_id: JobId, as_json: AsJson = False) -> None:
 @app.command()
 def cancel(job_id: JobId, as_json: AsJson = False) -> None:
     """Stop a job. What has finished is kept."""
-    from optbench.cli import printing
-    from optbench.cli.connecting import connect
+    from optbench.cli import output as printing
+    from optbench.cli.connection import connect
 
     with connect() as client:
         job = client.job(job_id).cancel()
@@ -101,8 +101,8 @@ def cancel(job_id: JobId, as_json: AsJson = False) -> None:
 @app.command()
 def retry(job_id: JobId, wait: Wait = False, as_json: AsJson = False) -> None:
     """Queue what failed or was cancelled in a job."""
-    from optbench.cli.connecting import connect
-    from optbench.cli.following import hand_over
+    from optbench.cli.connection import connect
+    from optbench.cli.watch import hand_over
 
     with connect() as client:
         hand_over(client.job(job_id).retry(), wait, as_json)

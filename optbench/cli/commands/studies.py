@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from optbench.cli.printing import print_json, print_table
+from optbench.cli.output import print_json, print_table
 from optbench.cli.specs import find_study
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.documents import read_document

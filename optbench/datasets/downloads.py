@@ -17,7 +17,7 @@ from rich.progress import DownloadColumn, Progress
 
 from optbench.atomic import replacing
 from optbench.datasets.files import DataUnavailable, Folders
-from optbench.datasets.finding import find
+from optbench.datasets.published import find
 from optbench.datasets.raw import RawData
 from optbench.datasets.sources import Layout, Source
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvicorn
 
-from optbench.cli.stopping import stop_on_signals
+from optbench.cli.signals import stop_on_signals
 from optbench.service import Service
 from optbench.settings import read_settings
 from optbench.spec.errors import SpecError
@@ -16,8 +16,8 @@ from optbench.store.accounts.users import local_token
 from optbench.store.database import connect
 from optbench.store.reads.overview import list_workers
 from optbench.worker.app import Worker, is_on_this_host
+from optbench.worker.devices import choose_devices
 from optbench.worker.outages import patiently
-from optbench.worker.seats import choose_devices
 from optbench.worker.trainer import start_trainers
 
 log = logging.getLogger(__name__)

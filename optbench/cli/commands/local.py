@@ -40,7 +40,7 @@ def run(
     ] = None,
 ) -> None:
     """Train a comparison here, with no server, and print the verdict."""
-    from optbench.cli.running import run_spec
+    from optbench.cli.embedded import run_spec
 
     run_spec(spec, plugins or [], as_json, against, tolerance)
 
@@ -53,7 +53,7 @@ def studies(
     as_json: AsJson = False,
 ) -> None:
     """List the studies that `run` and `submit` take by name."""
-    from optbench.cli.studies import print_studies
+    from optbench.cli.commands.studies import print_studies
 
     print_studies(name, as_json)
 
@@ -71,7 +71,7 @@ def serve(
     plugins: Plugins = None,
 ) -> None:
     """Serve the API and the web pages."""
-    from optbench.cli.serving import serve_api
+    from optbench.cli.servers import serve_api
 
     serve_api(host, port, workers, plugins or [])
 
@@ -92,7 +92,7 @@ def worker(
     ] = False,
 ) -> None:
     """Train the team's queue, until SIGTERM or Ctrl-C."""
-    from optbench.cli import serving
+    from optbench.cli import servers as serving
 
     if check:
         serving.check_worker()

@@ -9,10 +9,10 @@ from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from optbench.api.dependencies import TheService
+from optbench.api.errors import problem_of
 from optbench.api.files import vega
-from optbench.api.problems import problem_of
 from optbench.api.web import actions, editor, job_page, lists, run_page, sessions
-from optbench.api.web.rendering import STATIC, render
+from optbench.api.web.responses import STATIC, render
 
 Handler = Callable[[Request, Exception], Any]
 

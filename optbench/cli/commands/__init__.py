@@ -1,0 +1,1 @@
+"""The commands, as Typer reads them. Each leaves its work to the modules above."""
