@@ -191,8 +191,8 @@ def train_alone(document):
 def prepare_alone():
     from optbench.datasets import Folders
     from optbench.engine.environment import prepare_process
-    from optbench.engine.plugins import Registry
     from optbench.engine.resources import Resources
+    from optbench.plugins import Registry
 
     prepare_process()
     settings = Settings()

@@ -11,8 +11,8 @@ import torch
 from benchmarks.training.networks import resnet
 from benchmarks.training.rows import ACCURACY_NOISE, Sweep
 from benchmarks.training.sides import PLUGIN, Pool, Server, Timing
-from optbench.engine.plugins import Registry
 from optbench.optim import AutoSGM
+from optbench.plugins import Registry
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan

@@ -17,7 +17,7 @@ from pydantic import JsonValue
 import optbench
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 
-TRAINING_PACKAGES = ("datasets", "engine", "models", "optim")
+TRAINING_PACKAGES = ("datasets", "engine", "kernels", "models", "optim", "plugins")
 LEAST_FREE_SHARE = 0.1
 KEPT_FREE_BYTES = 2**27
 

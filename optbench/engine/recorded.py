@@ -7,8 +7,8 @@ from torch import Tensor
 
 from optbench.engine.examples import Examples
 from optbench.engine.losses import mean_losses
+from optbench.kernels.cpu.tape import Node
 from optbench.models.chain import Chain, Recording
-from optbench.models.kernels.cpu.tape import Node
 from optbench.spec.catalog.datasets import Task
 
 # With more inputs than this, only so many examples stay in the cache for the backward pass.

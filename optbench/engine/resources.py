@@ -4,7 +4,7 @@ import torch
 
 from optbench.datasets import Folders, load
 from optbench.engine.examples import DeviceData
-from optbench.engine.plugins import Registry
+from optbench.plugins import Registry
 from optbench.spec.catalog.datasets import DatasetChoice
 
 

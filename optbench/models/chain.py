@@ -5,8 +5,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from optbench.models.kernels.cpu.blocks import empty_blocks, fill_blocks, from_blocks
-from optbench.models.kernels.cpu.tape import Node, Tape
+from optbench.kernels.cpu.blocks import empty_blocks, fill_blocks, from_blocks
+from optbench.kernels.cpu.tape import Node, Tape
 from optbench.models.wide import State, WideModel
 
 

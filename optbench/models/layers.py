@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import init
 
-from optbench.models.kernels.cpu.dense import affine_on_blocks
-from optbench.models.kernels.cpu.pooled import pooled_convolution_on_blocks
-from optbench.models.kernels.cpu.tape import Node, Tape
-from optbench.models.kernels.dense import affine
-from optbench.models.kernels.norm import Twins, normalise
-from optbench.models.kernels.pooled import pooled_convolution
+from optbench.kernels.cpu.dense import affine_on_blocks
+from optbench.kernels.cpu.pooled import pooled_convolution_on_blocks
+from optbench.kernels.cpu.tape import Node, Tape
+from optbench.kernels.dense import affine
+from optbench.kernels.norm import Twins, normalise
+from optbench.kernels.pooled import pooled_convolution
 from optbench.models.wide import Kind, Slot, State, WideModel, for_each_run
 from optbench.spec.catalog.models import Convolution
 

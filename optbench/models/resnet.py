@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from optbench.models.kernels.norm import Twins
+from optbench.kernels.norm import Twins
 from optbench.models.layers import Linear, NormalisedConvolution
 from optbench.models.wide import State, WideModel, as_channels, as_runs
 from optbench.spec.catalog import models as spec

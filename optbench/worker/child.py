@@ -22,9 +22,9 @@ from optbench.engine.environment import (
     prepare_process,
     release_host_memory,
 )
-from optbench.engine.plugins import Registry
 from optbench.engine.resources import Resources
 from optbench.engine.stack import Stack
+from optbench.plugins import Registry
 from optbench.results.fleet import Inventory
 from optbench.results.progress import RunProgress
 from optbench.worker.messages import Failed, Inspect, Pause, Paused, Report, Setup, Train

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from optbench.datasets import Folders
-from optbench.engine.plugins import Registry
 from optbench.engine.resources import Resources
 from optbench.engine.stack import Stack
+from optbench.plugins import Registry
 from optbench.results.progress import Points
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits

@@ -6,13 +6,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optbench.models.kernels.cpu import launching
-from optbench.models.kernels.cpu.blocks import empty_blocks, fill_blocks
-from optbench.models.kernels.cpu.dense import affine_on_blocks
-from optbench.models.kernels.cpu.launching import Launch, Processor
-from optbench.models.kernels.cpu.pooled import pooled_convolution_on_blocks
-from optbench.models.kernels.cpu.tape import Node, Tape
-from optbench.models.kernels.triton_support import whole_numbers
+from optbench.kernels.cpu import launch as launching
+from optbench.kernels.cpu.blocks import empty_blocks, fill_blocks
+from optbench.kernels.cpu.dense import affine_on_blocks
+from optbench.kernels.cpu.launch import Launch, Processor
+from optbench.kernels.cpu.pooled import pooled_convolution_on_blocks
+from optbench.kernels.cpu.tape import Node, Tape
+from optbench.kernels.triton_support import whole_numbers
 from tests.models.test_kernels import one_by_one, with_gradients
 
 HOST = launching.processor()

@@ -4,10 +4,10 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optbench.models.kernels import dense, norm, pooled
-from optbench.models.kernels.norm import normalise
-from optbench.models.kernels.pooled import pooled_convolution
-from optbench.models.kernels.triton_support import is_sound, whole_numbers
+from optbench.kernels import dense, norm, pooled
+from optbench.kernels.norm import normalise
+from optbench.kernels.pooled import pooled_convolution
+from optbench.kernels.triton_support import is_sound, whole_numbers
 
 GPU = torch.device("cuda:0")
 

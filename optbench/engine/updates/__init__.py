@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from optbench.engine.plugins import Registry
 from optbench.engine.protocols import Objective, Update
 from optbench.engine.updates.armijo import ArmijoUpdate
 from optbench.engine.updates.autosgm import AutoSGMUpdate
 from optbench.engine.updates.foreign import ForeignUpdate
 from optbench.engine.updates.mbt import MBTUpdate
+from optbench.plugins import Registry
 from optbench.spec.catalog.optimizers import family
 from optbench.spec.runs import Configuration, Workload
 

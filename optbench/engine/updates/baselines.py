@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from optbench.engine.plugins import Registry
 from optbench.engine.protocols import Layer
+from optbench.plugins import Registry
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 from optbench.spec.runs import Configuration
 

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from optbench.engine.plugins import Registry
 from optbench.engine.protocols import Objective, Step
 from optbench.engine.updates import baselines
 from optbench.engine.updates.base import BaseUpdate
 from optbench.engine.updates.modifiers import Schedules, clip
 from optbench.engine.updates.snapshots import Snapshots
+from optbench.plugins import Registry
 from optbench.results.progress import Outcome
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 from optbench.spec.runs import Configuration

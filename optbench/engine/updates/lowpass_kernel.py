@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from optbench.models.kernels.cpu.cells import Cell
-from optbench.models.kernels.cpu.launching import Launch
-from optbench.models.kernels.cpu.vectors import Array, Program, Tile
+from optbench.kernels.cpu.cells import Cell
+from optbench.kernels.cpu.launch import Launch
+from optbench.kernels.cpu.vectors import Array, Program, Tile
 from optbench.optim import lowpass
 from optbench.optim.lowpass import Gains, Terms
 

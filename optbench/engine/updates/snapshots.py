@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from optbench.engine.plugins.importing import is_plugin_code
+from optbench.plugins.importer import is_plugin_code
 
 # Besides these, a snapshot may name only classes from a plugin or from its optimizers' libraries.
 _PLAIN_DATA = {

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from optbench.datasets import Folders
-from optbench.engine.plugins import Registry
 from optbench.engine.resources import Resources
 from optbench.engine.stack import Stack
+from optbench.plugins import Registry
 from optbench.results.progress import RunProgress
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits

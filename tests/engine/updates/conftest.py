@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from optbench.engine.plugins import Registry
+from optbench.plugins import Registry
 from tests.engine.updates.bench import Bench
 
 

@@ -3,7 +3,7 @@ from textwrap import dedent
 
 import pytest
 
-from optbench.engine.plugins import Registry
+from optbench.plugins import Registry
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from optbench.engine.plugins import Registry
+from optbench.plugins import Registry
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.errors import SpecError
 from tests.engine.updates.bench import MINI_BATCH, Bench, assert_identical

@@ -15,9 +15,9 @@ from torch import nn
 from torch.optim import Optimizer
 
 from optbench.datasets import RawData
-from optbench.engine.plugins.importing import Importer
-from optbench.engine.plugins.signatures import Signature
-from optbench.engine.plugins.sources import SHARED, likely_names
+from optbench.plugins.importer import Importer
+from optbench.plugins.signatures import Signature
+from optbench.plugins.sources import SHARED, likely_names
 from optbench.registration import Registration, registration_of
 from optbench.spec.catalog.datasets import DATASETS
 from optbench.spec.catalog.models import MODELS

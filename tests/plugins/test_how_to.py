@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from optbench.engine.plugins import Registry
+from optbench.plugins import Registry
 from tests.servers import Deployment, finished, wait_for
 
 ROOT = Path(__file__).parents[3]

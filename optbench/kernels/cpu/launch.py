@@ -12,7 +12,7 @@ import torch
 from llvmlite import binding, ir
 from torch import Tensor
 
-from optbench.models.kernels.cpu.vectors import INT64, MASK, POINTER, Array, Program
+from optbench.kernels.cpu.vectors import INT64, MASK, POINTER, Array, Program
 
 Kernel = Callable[..., None]
 Layout = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from optbench.engine.plugins.sources import SHARED, Sources, imports_from, is_installed
+from optbench.plugins.sources import SHARED, Sources, imports_from, is_installed
 
 
 class _Loader(SourceFileLoader):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from optbench.models.kernels.triton_support import MOST_VALUES, has_triton, is_sound, whole_numbers
+from optbench.kernels.triton_support import MOST_VALUES, has_triton, is_sound, whole_numbers
 
 
 class Twins(NamedTuple):
@@ -44,7 +44,7 @@ def _plain(
 def _fused(
     x: Tensor, vectors: list[Tensor], training: bool, shortcut: Tensor | None, relu: bool
 ) -> Twins:
-    from optbench.models.kernels.norm_cuda import Normalise, evaluate
+    from optbench.kernels.norm_cuda import Normalise, evaluate
 
     if not training:
         y = evaluate(x, vectors, shortcut, relu)

@@ -10,9 +10,9 @@ from itertools import product
 
 import torch
 
-from optbench.models.kernels.cpu.launching import Launch
-from optbench.models.kernels.cpu.tape import Call, Node, Tape
-from optbench.models.kernels.cpu.vectors import Array, Place, Program, Vector
+from optbench.kernels.cpu.launch import Launch
+from optbench.kernels.cpu.tape import Call, Node, Tape
+from optbench.kernels.cpu.vectors import Array, Place, Program, Vector
 
 CORNERS = [(0, 0), (0, 1), (1, 0), (1, 1)]
 

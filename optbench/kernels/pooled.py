@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from optbench.models.kernels.triton_support import MOST_VALUES, has_triton, is_sound, whole_numbers
+from optbench.kernels.triton_support import MOST_VALUES, has_triton, is_sound, whole_numbers
 from optbench.models.wide import as_channels, as_runs
 
 
 def pooled_convolution(x: Tensor, weight: Tensor, bias: Tensor, pool: str) -> Tensor:
     """x [G, N, in, H, W], weight [K, out, in, 5, 5] and bias [K, out] give [K, N, out, h, w]."""
     if not torch.is_autocast_enabled("cuda") and _suits_triton(x, weight, pool):
-        from optbench.models.kernels import pooled_cuda
+        from optbench.kernels import pooled_cuda
 
         return pooled_cuda.pooled_convolution(x, weight, bias, pool)
     operands = as_channels(x), weight.flatten(0, 1), bias.flatten()
@@ -35,7 +35,7 @@ def _suits_triton(x: Tensor, weight: Tensor, pool: str) -> bool:
 
 @cache
 def kernel_is_sound(image: tuple[int, ...], outputs: int, pool: str, device: torch.device) -> bool:
-    from optbench.models.kernels import pooled_cuda
+    from optbench.kernels import pooled_cuda
 
     operands = whole_numbers((2, 7, *image), (6, outputs, image[0], 5, 5), (6, outputs))
     return is_sound(

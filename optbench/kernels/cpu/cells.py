@@ -6,7 +6,7 @@ from typing import Self
 
 import torch
 
-from optbench.models.kernels.cpu.vectors import Vector
+from optbench.kernels.cpu.vectors import Vector
 
 OPERATIONS: dict[object, Callable[..., Vector]] = {
     torch.abs: Vector.__abs__,

@@ -4,10 +4,10 @@ from math import ceil
 
 import torch
 
-from optbench.models.kernels.cpu.blocks import transposed
-from optbench.models.kernels.cpu.launching import Launch
-from optbench.models.kernels.cpu.tape import Node, Tape
-from optbench.models.kernels.cpu.vectors import Array, Program
+from optbench.kernels.cpu.blocks import transposed
+from optbench.kernels.cpu.launch import Launch
+from optbench.kernels.cpu.tape import Node, Tape
+from optbench.kernels.cpu.vectors import Array, Program
 
 # Sums made at once: enough to hide a multiplier's latency, and no more rows than a cache set holds.
 TILE = 12

@@ -5,7 +5,7 @@ from typing import Optional
 import pytest
 import torch
 
-from optbench.engine.plugins.signatures import Signature
+from optbench.plugins.signatures import Signature
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.catalog.plugins import PluginEntry, Plugins
 

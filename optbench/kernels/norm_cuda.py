@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from triton import cdiv
 
-from optbench.models.kernels import norm_triton as kernels
+from optbench.kernels import norm_triton as kernels
 
 TILE = {"ROWS": 64, "CHANNELS": 64}
 # Sums are taken in parts, about this many programs in all, so that they fill the device.

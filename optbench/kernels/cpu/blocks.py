@@ -5,9 +5,9 @@ from math import ceil
 
 from torch import Tensor
 
-from optbench.models.kernels.cpu.launching import Launch, lanes
-from optbench.models.kernels.cpu.tape import Node, Tape
-from optbench.models.kernels.cpu.vectors import Array, Program, Vector
+from optbench.kernels.cpu.launch import Launch, lanes
+from optbench.kernels.cpu.tape import Node, Tape
+from optbench.kernels.cpu.vectors import Array, Program, Vector
 
 
 def empty_blocks(inputs: Tensor) -> Tensor:

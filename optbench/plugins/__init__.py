@@ -1,5 +1,5 @@
 """Users' own optimizers, models and data sets."""
 
-from optbench.engine.plugins.registry import Registry
+from optbench.plugins.registry import Registry
 
 __all__ = ["Registry"]

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from optbench.models.kernels import pooled_triton as kernels
+from optbench.kernels import pooled_triton as kernels
 
 FORWARD = {"ROWS": 128, "TAPS": 32, "num_warps": 4, "num_stages": 1}
 WEIGHT_GRADIENT = {"ROWS": 32, "TAPS": 128, "num_warps": 4, "num_stages": 2}
