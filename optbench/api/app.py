@@ -6,11 +6,11 @@ from typing import Any
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
-from optbench.api import errors as problems
+from optbench.api import errors
 from optbench.api.dependencies import require_caller
 from optbench.api.routes import events, exports, jobs, probes, results, team
 from optbench.api.web.site import mount_pages
-from optbench.results.jobs import Problem
+from optbench.results.jobs import ErrorDocument
 from optbench.service import Service
 from optbench.spec.job import JobSpec, MoreSeeds
 
@@ -24,8 +24,8 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    problems.install(app)
-    problem = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemBody"}}}
+    errors.install(app)
+    problem = {errors.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ErrorDocumentBody"}}}
     refusal = {"description": "What was wrong, and the mend.", "content": problem}
     v1 = APIRouter(
         prefix="/v1", dependencies=[Depends(require_caller)], responses={"default": refusal}
@@ -46,7 +46,7 @@ def _describe_bodies(app: FastAPI) -> None:
     def openapi() -> dict[str, Any]:
         document = generate()
         schemas = document["components"]["schemas"]
-        for model in (JobSpec, MoreSeeds, Problem):
+        for model in (JobSpec, MoreSeeds, ErrorDocument):
             schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
             schemas.update(schema.pop("$defs", {}) | {f"{model.__name__}Body": schema})
         return document

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from optbench.results.jobs import Problem
+from optbench.results.jobs import ErrorDocument
 from optbench.spec.catalog.lookup import AmbiguousPlugin
 from optbench.spec.errors import Fault, SpecError, field_path
 from optbench.store.database import OUTAGES
@@ -22,7 +22,7 @@ _STATUSES = {NotFound: 404, Forbidden: 403, Conflict: 409, TooMany: 429}
 log = logging.getLogger(__name__)
 
 
-def problem_of(error: Exception) -> tuple[Problem, Mapping[str, str] | None]:
+def problem_of(error: Exception) -> tuple[ErrorDocument, Mapping[str, str] | None]:
     """The document for an error, and the headers that go with it."""
     match error:
         case SpecError():
@@ -57,11 +57,11 @@ def _respond(_: Request, error: Exception) -> Response:
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
 
-def _problem(status: int, detail: str) -> Problem:
-    return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+def _problem(status: int, detail: str) -> ErrorDocument:
+    return ErrorDocument(title=HTTPStatus(status).phrase, status=status, detail=detail)
 
 
-def _of_faults(status: int, faults: Sequence[Fault]) -> Problem:
+def _of_faults(status: int, faults: Sequence[Fault]) -> ErrorDocument:
     problem = _problem(status, "\n".join(map(str, faults)))
-    problem.errors = [Problem.Fault(**fault._asdict()) for fault in faults]
+    problem.errors = [ErrorDocument.Fault(**fault._asdict()) for fault in faults]
     return problem

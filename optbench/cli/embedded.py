@@ -100,14 +100,14 @@ def _conclude(
     report: "Report", as_json: bool, old: "Report | None", tolerance: float | None
 ) -> None:
     from optbench.analysis.verdict.regression import regressions
-    from optbench.cli import output as printing
+    from optbench.cli import output
 
-    printing.print_report(report, as_json)
-    printing.print_ways_on(report.job)
-    printing.exit_unless_succeeded(report)
+    output.print_report(report, as_json)
+    output.print_ways_on(report.job)
+    output.exit_unless_succeeded(report)
     if old and (found := regressions(old, report, tolerance)):
         for each in found:
-            printing.note(f"regression: {each.message}")
+            output.note(f"regression: {each.message}")
         sys.exit(Exit.REGRESSION)
 
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from optbench.cli import output as printing
+from optbench.cli import output
 from optbench.cli.connection import names_a_server
 from optbench.cli.data_files import Uploader, may_lie_in_data
 from optbench.cli.specs import Spec
@@ -32,7 +32,7 @@ def hand_over(job: Job, wait: bool, as_json: bool) -> None:
         return
     _announce(job)
     if as_json:
-        printing.print_json(job)
+        output.print_json(job)
     else:
         print(job.id)
 
@@ -43,18 +43,18 @@ def follow(job: Job, as_json: bool) -> None:
     try:
         job.wait(check=False)
     except KeyboardInterrupt:
-        printing.note(f"The job goes on. `optbench cancel {job.id[: printing.SHORT_ID]}` stops it.")
+        output.note(f"The job goes on. `optbench cancel {job.id[: output.SHORT_ID]}` stops it.")
         raise
     report = report_of(job)
-    printing.print_report(report, as_json)
-    printing.note(f"\n{printing.headline(job)}")
-    printing.exit_unless_succeeded(report)
+    output.print_report(report, as_json)
+    output.note(f"\n{output.headline(job)}")
+    output.exit_unless_succeeded(report)
 
 
 def _announce(job: Job) -> None:
-    printing.note(printing.headline(job))
+    output.note(output.headline(job))
     if job.waiting and job.waiting.code == "no_worker" and not names_a_server():
-        printing.note(
+        output.note(
             "Nothing will train it until then. `optbench serve` starts workers too, "
             "and `optbench run SPEC` trains with no server."
         )

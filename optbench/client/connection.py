@@ -13,7 +13,7 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 
 from optbench.client.errors import ApiError, OptbenchError, Unreachable, kind_of
-from optbench.results.jobs import Page, Problem
+from optbench.results.jobs import ErrorDocument, Page
 
 Answer = TypeVar("Answer")
 Model = TypeVar("Model", bound=BaseModel)
@@ -129,7 +129,7 @@ def _refusal(response: httpx2.Response) -> ApiError:
     status, asked = response.status_code, response.headers.get("Retry-After", "")
     retry_after = float(asked) if asked.isdecimal() else None
     try:
-        problem = Problem.model_validate_json(response.read())
+        problem = ErrorDocument.model_validate_json(response.read())
     except ValidationError:  # a proxy's own page, or another program on that port
         detail = f"{response.url.copy_with(query=None)} answered {status} {response.reason_phrase}"
         if response.has_redirect_location:

@@ -21,7 +21,7 @@ from optbench.terminal import printable
 
 if TYPE_CHECKING:
     from optbench.client.jobs import Job
-    from optbench.results.jobs import Problem
+    from optbench.results.jobs import ErrorDocument
 
 
 class OptbenchError(Exception):
@@ -49,7 +49,7 @@ class ApiError(OptbenchError):
         self,
         detail: str,
         status: int,
-        faults: Sequence["Problem.Fault"] = (),
+        faults: Sequence["ErrorDocument.Fault"] = (),
         retry_after: float | None = None,
     ) -> None:
         super().__init__(detail, status, faults, retry_after)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from optbench.engine.examples import Examples
-from optbench.models.wide import for_each_run
+from optbench.kernels.layouts import for_each_run
 from optbench.spec.catalog.datasets import Task
 
 # Below this many classes, a softmax is faster with its vectors across the examples.

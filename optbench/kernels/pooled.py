@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from optbench.kernels.layouts import as_channels, as_runs
 from optbench.kernels.triton_support import MOST_VALUES, has_triton, is_sound, whole_numbers
-from optbench.models.wide import as_channels, as_runs
 
 
 def pooled_convolution(x: Tensor, weight: Tensor, bias: Tensor, pool: str) -> Tensor:

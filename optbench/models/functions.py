@@ -1,4 +1,4 @@
-"""Test functions of points [K, dimension]: the formulas of spec/catalog/surfaces.py, differentiated.
+"""Test functions of points [K, dimension]: the formulas of the catalogue, differentiated.
 
 A step on a few numbers costs only its calls, which are cheaper in numpy. So `value` takes either
 library, and the built-in functions have their gradients written out.

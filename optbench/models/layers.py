@@ -13,9 +13,10 @@ from optbench.kernels.cpu.dense import affine_on_blocks
 from optbench.kernels.cpu.pooled import pooled_convolution_on_blocks
 from optbench.kernels.cpu.tape import Node, Tape
 from optbench.kernels.dense import affine
+from optbench.kernels.layouts import for_each_run
 from optbench.kernels.norm import Twins, normalise
 from optbench.kernels.pooled import pooled_convolution
-from optbench.models.wide import Kind, Slot, State, WideModel, for_each_run
+from optbench.models.wide import Kind, Slot, State, WideModel
 from optbench.spec.catalog.models import Convolution
 
 

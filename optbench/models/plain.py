@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from optbench.models.wide import Kind, Slot, State, WideModel, for_each_run
+from optbench.kernels.layouts import for_each_run
+from optbench.models.wide import Kind, Slot, State, WideModel
 
 
 class PlainModel(WideModel):

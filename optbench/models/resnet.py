@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
+from optbench.kernels.layouts import as_channels, as_runs
 from optbench.kernels.norm import Twins
 from optbench.models.layers import Linear, NormalisedConvolution
-from optbench.models.wide import State, WideModel, as_channels, as_runs
+from optbench.models.wide import State, WideModel
 from optbench.spec.catalog import models as spec
 
 

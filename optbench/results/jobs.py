@@ -116,7 +116,7 @@ class TrainedWorkload(BaseModel):
     runs: int
 
 
-class Problem(BaseModel):
+class ErrorDocument(BaseModel):
     """An error, as RFC 9457 lays it out."""
 
     class Fault(BaseModel):

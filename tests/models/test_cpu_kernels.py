@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optbench.kernels.cpu import launch as launching
+from optbench.kernels.cpu import launch
 from optbench.kernels.cpu.blocks import empty_blocks, fill_blocks
 from optbench.kernels.cpu.dense import affine_on_blocks
 from optbench.kernels.cpu.launch import Launch, Processor
@@ -15,7 +15,7 @@ from optbench.kernels.cpu.tape import Node, Tape
 from optbench.kernels.triton_support import whole_numbers
 from tests.models.test_kernels import one_by_one, with_gradients
 
-HOST = launching.processor()
+HOST = launch.processor()
 # Older machines' code runs here too. The narrowest has an Arm core's vectors.
 OLDER = [Processor("x86-64-v3", "", 32, 16), Processor("x86-64-v2", "", 16, 32)]
 PROCESSORS = [HOST] + [
@@ -29,7 +29,7 @@ DTYPES = st.sampled_from([torch.float32, torch.float64])
 @pytest.fixture(params=PROCESSORS, ids=lambda each: each.name, scope="module")
 def processor(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launching, "processor", lambda: request.param)
+        patch.setattr(launch, "processor", lambda: request.param)
         yield
 
 
@@ -163,7 +163,7 @@ def test_a_kernel_that_could_leave_its_tensor_is_not_compiled():
         for place in p.loop(y.shape[0]):
             y[place] = x[place + 1]
 
-    y = torch.zeros(1, 1, 4, launching.lanes(torch.float32))
+    y = torch.zeros(1, 1, 4, launch.lanes(torch.float32))
     Launch(shifted, y, torch.ones(1, 1, 5))()
     assert y.all()
     with pytest.raises(AssertionError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from optbench.plugins import Registry
 from tests.servers import Deployment, finished, wait_for
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 SIGNUM = (ROOT / "examples" / "plugins" / "signum.py").read_text()
 CLIMBING = SIGNUM.replace("p.sub_(", "p.add_(")
 

@@ -11,7 +11,7 @@ from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.errors import SpecError
 from tests.engine.updates.bench import MINI_BATCH, Bench, assert_identical
 
-EXAMPLES = Path(__file__).parents[3] / "examples" / "plugins"
+EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
 CLASS = "import torch\nclass {}(torch.optim.SGD): pass\n"
 # Each factory returns its helper's value, so that a test sees which code ran.
 EAGER = "import optbench, knobs\n@optbench.optimizer\ndef mine(params): return knobs.VALUE\n"

@@ -8,8 +8,7 @@ from optbench.results.progress import Outcome, Points, RunProgress
 from optbench.spec.catalog.plugins import Plugins
 from optbench.spec.limits import Limits
 from optbench.store.accounts import users
-from optbench.store.queue import leases, slots, upkeep
-from optbench.store.queue import submissions as submitting
+from optbench.store.queue import leases, slots, submissions, upkeep
 from optbench.store.queue.claims import Claimant, claim
 from optbench.store.reads import jobs, runs
 
@@ -52,8 +51,8 @@ class Team:
         return Claimant(name, device, inventory.fingerprint, 60, 600, plugins.sources, missing)
 
     def submit(self, document, owner="owner", **options):
-        return submitting.submit(
-            self.db, submitting.Submission(owner, document, **options), self.limits
+        return submissions.submit(
+            self.db, submissions.Submission(owner, document, **options), self.limits
         )
 
     def job(self, job):

@@ -10,8 +10,7 @@ from optbench.spec.errors import within
 from optbench.spec.fields import Text
 from optbench.spec.job import JobSpec, MoreSeeds
 from optbench.spec.plan import Plan, make_plan
-from optbench.store.queue import control
-from optbench.store.queue import submissions as submitting
+from optbench.store.queue import control, submissions
 from optbench.store.reads import jobs
 from optbench.store.reads.catalog import read_catalog
 
@@ -28,8 +27,8 @@ def submit_job(
     idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Job:
     """Queue a comparison. A repeat with the same `Idempotency-Key` returns the first job."""
-    submission = submitting.Submission(caller.name, document, idempotency_key)
-    job = submitting.submit(service.db, submission, service.settings)
+    submission = submissions.Submission(caller.name, document, idempotency_key)
+    job = submissions.submit(service.db, submission, service.settings)
     afterwards.add_task(service.announce, job)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job

@@ -1,4 +1,4 @@
-"""Signing in and out, and what pages and forms require. store/accounts/sessions.py explains the secrets."""
+"""Signing in and out, and what pages and forms require. The store explains the secrets."""
 
 import hmac
 from typing import Annotated

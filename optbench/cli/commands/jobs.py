@@ -34,7 +34,7 @@ def jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    from optbench.cli import output as printing
+    from optbench.cli import output
     from optbench.cli.connection import connect
 
     filters: dict[str, Any] = {"state": state, "owner": owner, "tag": tag, "name": name}
@@ -42,16 +42,16 @@ def jobs(
         found = client.jobs(**filters, limit=limit + 1 if limit else None)
     shown = found[: limit or None]
     if as_json:
-        printing.print_json(shown)
+        output.print_json(shown)
     elif shown:
-        printing.print_jobs(shown)
+        output.print_jobs(shown)
     else:
         hint = (
             "No job matches." if any(filters.values()) else "No jobs yet. See `optbench studies`."
         )
-        printing.note(hint)
+        output.note(hint)
     if len(found) > len(shown):
-        printing.note("There are more: --limit 0 lists them all.")
+        output.note("There are more: --limit 0 lists them all.")
 
 
 @app.command()
@@ -62,7 +62,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a job's state and its verdict so far."""
-    from optbench.cli import output as printing
+    from optbench.cli import output
     from optbench.cli.connection import connect
     from optbench.cli.watch import report_of
     from optbench.terminal import printable
@@ -70,8 +70,8 @@ def show(
     with connect() as client:
         report = report_of(client.job(job_id), metric=metric, baseline=baseline)
     if not as_json:
-        print(printing.headline(report.job), *map(printable, printing.failures(report)), sep="\n")
-    printing.print_report(report, as_json)
+        print(output.headline(report.job), *map(printable, output.failures(report)), sep="\n")
+    output.print_report(report, as_json)
 
 
 @app.command()
@@ -87,15 +87,15 @@ def watch(job_id: JobId, as_json: AsJson = False) -> None:
 @app.command()
 def cancel(job_id: JobId, as_json: AsJson = False) -> None:
     """Stop a job. What has finished is kept."""
-    from optbench.cli import output as printing
+    from optbench.cli import output
     from optbench.cli.connection import connect
 
     with connect() as client:
         job = client.job(job_id).cancel()
     if as_json:
-        printing.print_json(job)
+        output.print_json(job)
     else:
-        print(printing.headline(job))
+        print(output.headline(job))
 
 
 @app.command()

@@ -92,9 +92,9 @@ def worker(
     ] = False,
 ) -> None:
     """Train the team's queue, until SIGTERM or Ctrl-C."""
-    from optbench.cli import servers as serving
+    from optbench.cli import servers
 
     if check:
-        serving.check_worker()
+        servers.check_worker()
     else:
-        serving.work(devices or [], slots, plugins or [])
+        servers.work(devices or [], slots, plugins or [])
