@@ -20,7 +20,7 @@ from optbench.engine.series import Series
 from optbench.engine.timing import time_passes
 from optbench.engine.updates import make_update
 from optbench.results.progress import Outcome, RunProgress
-from optbench.spec.runs import FunctionWorkload, RunSpec
+from optbench.spec.runs import FunctionWorkload, ModelWorkload, RunSpec
 
 MOST_LAYER_RATE_POINTS = 1000
 CLOSEST_LAYER_RATE_POINTS = 10
@@ -44,6 +44,7 @@ class Stack:
             self.problem = FunctionProblem(workload, seeds)
             self._eval_every, self._grad_tol = workload.steps, workload.grad_tol
         else:
+            assert isinstance(workload, ModelWorkload)
             self._eval_every, self._grad_tol = workload.eval_every, -math.inf
             if device.startswith("cuda") and workload.model.source is None:
                 self.problem = GraphedProblem(workload, seeds, device, resources, self.notes)

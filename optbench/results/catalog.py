@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from optbench.spec.axes.spaces import Space
 from optbench.spec.catalog.datasets import DatasetInfo, DatasetOptions, UploadOptions
 from optbench.spec.catalog.lookup import Catalog
-from optbench.spec.job import EntryFields, FunctionFields, JobSpec, ModelFields
+from optbench.spec.job import EntryFields, FunctionFields, JobSpec, ModelFields, ProblemFields
 from optbench.spec.limits import Limits
 
 Schema = dict[str, Any]
@@ -38,6 +38,7 @@ class Listing(BaseModel):
     optimizers: list[ListedOptimizer]
     models: list[Listed]
     functions: list[Listed]
+    problems: list[Listed]
     datasets: list[DatasetInfo]
     fields: dict[str, Schema] = Field(description="The JSON Schema of each part of a spec.")
     limits: Limits
@@ -49,6 +50,7 @@ class Listing(BaseModel):
             "job": JobSpec,
             "model_workload": ModelFields,
             "function_workload": FunctionFields,
+            "problem_workload": ProblemFields,
             "dataset": DatasetOptions,
             "entry": EntryFields,
         }
@@ -59,6 +61,7 @@ class Listing(BaseModel):
             ],
             models=[_listed(info) for info in catalog.models.values()],
             functions=[_listed(info) for info in catalog.functions.values()],
+            problems=[_listed(info) for info in catalog.problems.values()],
             datasets=list(catalog.datasets.values()),
             fields={name: part.model_json_schema() for name, part in parts.items()},
             limits=limits,

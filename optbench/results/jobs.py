@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from optbench.spec.fields import Options
 from optbench.spec.job import Priority
 from optbench.spec.plan import Phase
-from optbench.spec.runs import Configuration, DeviceType, NoDecay, Workload
+from optbench.spec.runs import Configuration, DeviceType, Group, NoDecay, Role, Workload
 from optbench.spec.schedules import Schedule
 
 Item = TypeVar("Item")
@@ -68,6 +68,14 @@ class Cost(BaseModel):
     backward: int
 
 
+class Remark(BaseModel):
+    """Something that the trainer saw a run's code do, or fail to do. It becomes a finding."""
+
+    code: str
+    message: str
+    mend: str
+
+
 class Run(BaseModel):
     id: str
     state: RunState
@@ -82,11 +90,14 @@ class Run(BaseModel):
     schedule: Schedule | None = None
     clip_grad_norm: float | None = None
     no_decay: list[NoDecay] = Field(default_factory=list)
+    groups: dict[Role, Group] = Field(default_factory=dict)
+    create_graph: bool = False
     workload: Workload
     seed: int
     summary: dict[str, Any]
     cost: Cost
     environment: dict[str, Any]
+    remarks: list[Remark] = Field(default_factory=list)
 
     @property
     def configuration(self) -> Configuration:

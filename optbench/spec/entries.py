@@ -14,7 +14,7 @@ from optbench.spec.catalog.optimizers import OptimizerInfo
 from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.fields import digest
 from optbench.spec.job import Entry, EntryFields, Tune
-from optbench.spec.runs import Configuration
+from optbench.spec.runs import Configuration, Group
 from optbench.spec.schedules import Schedule
 
 
@@ -39,6 +39,8 @@ class EntryGrid:
 
     label: str
     optimizer: OptimizerInfo
+    takers: dict[str, OptimizerInfo]
+    """The optimizers that `groups` hands roles to, by role."""
     grid: Grid
     tune: Tune | None
 
@@ -47,13 +49,15 @@ class EntryGrid:
         with within("name"):
             info = catalog.find("optimizer", catalog.optimizers, entry.name)
         _refuse_unknown_fields(entry.options, info)
-        grid = Grid(entry.options, list_fields(info.hyperparameters, EntryFields, Schedule))
+        takers = _takers(_split(entry.options, info)[0].get("groups"), catalog)
+        schemas = [each.hyperparameters for each in (info, *takers.values())]
+        grid = Grid(entry.options, list_fields(*schemas, EntryFields, Schedule))
         if tune and all(isinstance(axis, Choice) for axis in grid.space().values()):
             defaults = {
                 key: axis.model_dump(mode="json") for key, axis in info.search_space.items()
             }
             grid = grid._replace(node=defaults | entry.options)
-        return cls(entry.label or info.name, info, grid, tune)
+        return cls(entry.label or info.name, info, takers, grid, tune)
 
     @property
     def size(self) -> int:
@@ -64,7 +68,8 @@ class EntryGrid:
     ) -> tuple[PlannedEntry, list[Candidate]]:
         points: Iterable[Point] = self.grid.points()
         if self.tune:
-            whole = whole_fields(self.optimizer.hyperparameters, Schedule)
+            optimizers = self.optimizer, *self.takers.values()
+            whole = whole_fields(*(each.hyperparameters for each in optimizers), Schedule)
             drawn = sample(self.grid.space(), self.tune.budget, whole)
             points = (Point(assign(self.grid.node, varied), varied) for varied in drawn)
         # A repeated value would count twice toward the entry's tuning budget.
@@ -88,10 +93,7 @@ class EntryGrid:
         return Entry.model_validate(example.hyperparameters | self.grid.node | names)
 
     def _candidate(self, point: Point) -> Candidate:
-        general = {
-            key: value for key, value in point.value.items() if key in EntryFields.model_fields
-        }
-        own = {key: value for key, value in point.value.items() if key not in general}
+        general, own = _split(point.value, self.optimizer)
         fields = EntryFields.model_validate(general)
         for key in ("schedule", "clip_grad_norm"):
             if self.optimizer.line_search and getattr(fields, key):
@@ -104,9 +106,47 @@ class EntryGrid:
             schedule=fields.schedule,
             clip_grad_norm=fields.clip_grad_norm,
             no_decay=sorted(set(fields.no_decay)),
+            groups={role: self._group(role, given, own) for role, given in fields.groups.items()},
+            create_graph=fields.create_graph or own.get("create_graph") is True,
         )
         varied = {key: hyperparameters.get(key, value) for key, value in point.varied.items()}
         return Candidate(describe(self.label, varied), varied, configuration)
+
+    def _group(self, role: str, given: dict[str, Any], entry: dict[str, Any]) -> Group:
+        with within("groups", role):
+            taker = self.takers.get(role)
+            searching = [each for each in (self.optimizer, taker) if each and each.line_search]
+            if searching and (taker or given.keys() != {"weight_decay"}):
+                raise SpecError(
+                    "",
+                    f"{searching[0].name} searches for one rate for all parameters, "
+                    "so roles can differ only in weight_decay",
+                )
+            if taker is None:
+                values = self.optimizer.hyperparameters.model_validate(entry | given)
+                return Group(hyperparameters=values.model_dump(mode="json", include=set(given)))
+            options = {key: value for key, value in given.items() if key != "name"}
+            filled = taker.hyperparameters.model_validate(options).model_dump(mode="json")
+            return Group(optimizer=taker.name, source=taker.source, hyperparameters=filled)
+
+
+def _split(written: dict[str, Any], info: OptimizerInfo) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An entry's general fields, and its optimizer's own."""
+    claimed = {"groups", "create_graph"} & info.hyperparameters.model_fields.keys()
+    names = EntryFields.model_fields.keys() - claimed
+    general = {key: value for key, value in written.items() if key in names}
+    return general, {key: value for key, value in written.items() if key not in names}
+
+
+def _takers(groups: Any, catalog: Catalog) -> dict[str, OptimizerInfo]:
+    takers: dict[str, OptimizerInfo] = {}
+    for role, given in EntryFields(groups=groups or {}).groups.items():
+        if (name := given.get("name")) is not None:
+            with within("groups", role, "name"):
+                if not isinstance(name, str):
+                    raise SpecError("", "give one optimizer's name; use an entry for each")
+                takers[role] = catalog.find("optimizer", catalog.optimizers, name)
+    return takers
 
 
 def _refuse_unknown_fields(written: dict[str, Any], info: OptimizerInfo) -> None:

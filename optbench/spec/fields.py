@@ -99,6 +99,11 @@ class Named(Strict):
         return self.model_extra or {}
 
 
+def unwritten(default: Any) -> Any:
+    """A field that is left out at its default, so that adding it changes no stored run's key."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 def digest(value: Any) -> str:
     """A short hash of JSON data that ignores the order of keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

@@ -13,8 +13,19 @@ from pydantic import (
 )
 
 from optbench.spec.errors import SpecError, within
-from optbench.spec.fields import Count, Named, NonNegative, Positive, Real, Strict, Text, Whole
-from optbench.spec.runs import DeviceType, NoDecay, Precision
+from optbench.spec.fields import (
+    Count,
+    Fraction,
+    Named,
+    NonNegative,
+    Positive,
+    Real,
+    Strict,
+    Text,
+    Whole,
+    unwritten,
+)
+from optbench.spec.runs import DeviceType, Keepsake, NoDecay, Precision, Role
 from optbench.spec.schedules import Schedule
 
 Metric = Literal["test_accuracy", "test_loss", "val_accuracy", "val_loss", "train_loss"]
@@ -46,13 +57,7 @@ class WorkloadFields(Strict):
     """A value to reach, such as `{val_loss: 1.6}`. Its cost is reported; it never stops a run."""
 
 
-class ModelFields(WorkloadFields):
-    """A workload that trains a model. A list of values makes one workload for each."""
-
-    model: Named
-    """A name from the catalogue, or `{name: mlp, hidden: [64]}`."""
-    dataset: Named
-    """A name from the catalogue, or `{name: cifar10, train_size: 5000}`."""
+class BatchFields(WorkloadFields):
     batch_size: Count | Literal["full"] | None = None
     """Examples in a step, or `full`. The default is the model's."""
     epochs: Count | None = None
@@ -78,6 +83,24 @@ class ModelFields(WorkloadFields):
         if self.epochs and self.steps:
             raise ValueError("give `epochs` or `steps`, not both")
         return self
+
+
+class ModelFields(BatchFields):
+    """A workload that trains a model. A list of values makes one workload for each."""
+
+    model: Named
+    """A name from the catalogue, or `{name: mlp, hidden: [64]}`."""
+    dataset: Named
+    """A name from the catalogue, or `{name: cifar10, train_size: 5000}`."""
+    label_smoothing: Fraction = unwritten(0.0)
+    """The share of each label that training spreads evenly over the classes."""
+
+
+class ProblemFields(BatchFields):
+    """A workload that trains a plugin's problem: its own model, data, loss and metrics."""
+
+    problem: Named
+    """Its name, or `{name: vae, latent: 32}`."""
 
 
 class FunctionFields(WorkloadFields):
@@ -108,6 +131,10 @@ class EntryFields(Strict):
     """Scale the gradient down to this norm."""
     no_decay: list[NoDecay] = Field(default_factory=list)
     """Kinds of parameter that weight decay leaves alone."""
+    groups: dict[Role, dict[str, Any]] = Field(default_factory=dict)
+    """By role: other values for some hyperparameters, or the `name` of an optimizer to take it."""
+    create_graph: bool = False
+    """Give the optimizer gradients that it can differentiate."""
 
 
 class Entry(Named):
@@ -157,6 +184,8 @@ class JobSpec(Strict):
     """`auto` prefers a GPU for a model, where a worker has one."""
     cache: bool = True
     """Reuse equal runs that anyone has finished or is training."""
+    keep: list[Keepsake] = unwritten([])
+    """What each final run stores beside its series."""
     tags: Annotated[list[Text], Field(max_length=32)] = Field(default_factory=list)
     """Words to find the job by."""
     priority: Priority = "normal"

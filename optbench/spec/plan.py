@@ -13,7 +13,7 @@ from optbench.spec.entries import Candidate, EntryGrid, PlannedEntry
 from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.job import JobSpec, job_spec_of
 from optbench.spec.limits import Limits
-from optbench.spec.runs import FunctionWorkload, ModelWorkload, RunSpec, Workload
+from optbench.spec.runs import Configuration, FunctionWorkload, ModelWorkload, RunSpec, Workload
 from optbench.spec.workloads import PlannedWorkload, expand_workload, require_metric, workload_grid
 
 Phase = Literal["search", "final", "timing"]
@@ -38,6 +38,17 @@ class Plan(BaseModel):
     def model_workloads(self) -> list[ModelWorkload]:
         workloads = (each.workload for each in self.workloads)
         return [each for each in workloads if isinstance(each, ModelWorkload)]
+
+    def run_of(
+        self, workload: Workload, configuration: Configuration, seed: int, phase: Phase
+    ) -> RunSpec:
+        return RunSpec(
+            workload=workload,
+            configuration=configuration,
+            seed=seed,
+            timing=phase == "timing",
+            keep=self.spec.keep if phase == "final" else [],
+        )
 
     def seeds_for(self, workload: Workload, phase: Phase) -> list[int]:
         if isinstance(workload, FunctionWorkload):
@@ -205,7 +216,7 @@ def _first_stage(plan: Plan, candidates: dict[str, list[Candidate]]) -> list[Pla
             name,
             varied,
             phase,
-            RunSpec(workload=planned.workload, configuration=configuration, seed=seed),
+            plan.run_of(planned.workload, configuration, seed, phase),
         )
         for index, planned in enumerate(plan.workloads)
         for seed in plan.seeds_for(planned.workload, phase)

@@ -5,25 +5,26 @@ from typing import Any, Literal
 from pydantic import Field
 
 from optbench.spec.catalog.datasets import DatasetChoice, Task
-from optbench.spec.fields import Count, Named, Options, Positive, Strict
+from optbench.spec.catalog.problems import ProblemOutline
+from optbench.spec.fields import Count, Fraction, Named, Options, Positive, Strict, unwritten
+from optbench.spec.metrics import ACCURACY, Metric, Split, measured
 from optbench.spec.schedules import Schedule
 
 DeviceType = Literal["cpu", "cuda"]
 Precision = Literal["float32", "bf16"]
 NoDecay = Literal["bias", "norm"]
+Role = Literal["embedding", "head", "weight", "bias", "norm"]
+Keepsake = Literal["weights"]
 
 
-class ModelChoice(Named):
+class Sourced(Named):
     source: str | None = None
-    """The hash of the plugin that defines it; none for a built-in model."""
+    """The hash of the plugin that defines it; none for what is built in."""
 
 
-class ModelWorkload(Strict):
-    model: ModelChoice
-    dataset: DatasetChoice
-    task: Task
-    parameters: int | None
-    """How many the model has; unknown for a plugin's."""
+class BatchedWorkload(Strict):
+    """A workload that trains on batches of examples, with seeds."""
+
     batch_size: Count | Literal["full"]
     drop_last: bool
     precision: Precision
@@ -32,8 +33,72 @@ class ModelWorkload(Strict):
     eval_every: Count
 
     @property
+    def train_size(self) -> int:
+        """Examples that are really trained on."""
+        raise NotImplementedError
+
+    @property
+    def held_out(self) -> dict[Split, int]:
+        """The size of each split that is evaluated, the test split first."""
+        raise NotImplementedError
+
+    @property
+    def examples_per_step(self) -> int:
+        return self.train_size if self.batch_size == "full" else self.batch_size
+
+
+class ModelWorkload(BatchedWorkload):
+    model: Sourced
+    dataset: DatasetChoice
+    task: Task
+    parameters: int | None
+    """How many the model has; unknown for a plugin's."""
+    label_smoothing: Fraction = unwritten(0.0)
+
+    @property
     def name(self) -> str:
         return f"{self.model.name} on {self.dataset.name}"
+
+    @property
+    def train_size(self) -> int:
+        return self.dataset.fitted_size
+
+    @property
+    def held_out(self) -> dict[Split, int]:
+        return _sizes(self.dataset.test_size, self.dataset.validation_size)
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return measured([ACCURACY] if self.task == "classification" else [], self.held_out)
+
+    @property
+    def plugins(self) -> set[str]:
+        return _sources(self.model, self.dataset)
+
+
+class ProblemWorkload(BatchedWorkload):
+    problem: Sourced
+    outline: ProblemOutline
+
+    @property
+    def name(self) -> str:
+        return self.problem.name
+
+    @property
+    def train_size(self) -> int:
+        return self.outline.train_size
+
+    @property
+    def held_out(self) -> dict[Split, int]:
+        return _sizes(self.outline.test_size, self.outline.validation_size)
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return measured(self.outline.metrics, self.held_out)
+
+    @property
+    def plugins(self) -> set[str]:
+        return _sources(self.problem)
 
 
 class FunctionWorkload(Strict):
@@ -47,8 +112,26 @@ class FunctionWorkload(Strict):
     def name(self) -> str:
         return str(self.function.options.get("expression", self.function.name))
 
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return measured([], [])
 
-Workload = ModelWorkload | FunctionWorkload
+    @property
+    def plugins(self) -> set[str]:
+        return set()
+
+
+Workload = ModelWorkload | ProblemWorkload | FunctionWorkload
+"""Each has a `name`, its `metrics` with the default first, and the hashes of its `plugins`."""
+
+
+class Group(Strict):
+    """How the parameters of one role are trained."""
+
+    optimizer: str | None = None
+    """The one that takes the role. With none, the hyperparameters replace some of the entry's."""
+    source: str | None = None
+    hyperparameters: Options
 
 
 class Configuration(Strict):
@@ -61,6 +144,12 @@ class Configuration(Strict):
     schedule: Schedule | None = None
     clip_grad_norm: Positive | None = None
     no_decay: list[NoDecay] = Field(default_factory=list)
+    groups: dict[Role, Group] = unwritten({})
+    create_graph: bool = unwritten(False)
+
+    @property
+    def plugins(self) -> set[str]:
+        return _sources(self, *self.groups.values())
 
 
 class RunSpec(Strict):
@@ -69,11 +158,18 @@ class RunSpec(Strict):
     seed: int
     timing: bool = False
     """Train alone for a moment, after a warm-up, to report `seconds_per_pass` and nothing else."""
+    keep: list[Keepsake] = unwritten([])
 
     @property
     def plugins(self) -> set[str]:
         """The hashes of the plugins that a trainer needs for this run."""
-        parts: list[Any] = [self.configuration]
-        if isinstance(self.workload, ModelWorkload):
-            parts += [self.workload.model, self.workload.dataset]
-        return {part.source for part in parts if part.source}
+        return self.workload.plugins | self.configuration.plugins
+
+
+def _sources(*parts: Any) -> set[str]:
+    return {part.source for part in parts if part.source}
+
+
+def _sizes(test: int, validation: int) -> dict[Split, int]:
+    sizes: dict[Split, int] = {"test": test, "val": validation}
+    return {split: size for split, size in sizes.items() if size}

@@ -19,7 +19,7 @@ def best_shape(run: RunSpec, device: DeviceType) -> StackShape:
     workload = run.workload
     if isinstance(workload, FunctionWorkload):
         return StackShape(1 if run.timing else 16, mixes_seeds=True)
-    if run.timing or workload.parameters is None:
+    if run.timing or not isinstance(workload, ModelWorkload) or workload.parameters is None:
         return StackShape(1, mixes_seeds=False)
     shape = _on_cpu if device == "cpu" else _on_gpu
     width, mixes_seeds = shape(workload, workload.parameters)

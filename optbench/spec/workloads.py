@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
 from optbench.spec.axes.grids import Grid, describe
 from optbench.spec.catalog.lookup import Catalog, list_fields
-from optbench.spec.catalog.models import DataShape
+from optbench.spec.catalog.models import DataShape, ModelInfo
+from optbench.spec.catalog.problems import ProblemInfo
 from optbench.spec.errors import SpecError, within
 from optbench.spec.fields import Named
-from optbench.spec.job import FunctionFields, Metric, ModelFields
+from optbench.spec.job import BatchFields, FunctionFields, Metric, ModelFields, ProblemFields
 from optbench.spec.limits import Limits
-from optbench.spec.runs import FunctionWorkload, ModelChoice, ModelWorkload, Workload
+from optbench.spec.runs import FunctionWorkload, ModelWorkload, ProblemWorkload, Sourced, Workload
 
 EVALUATIONS = 20
+
+Fields = TypeVar("Fields", bound=BatchFields)
 
 
 class PlannedWorkload(BaseModel):
@@ -27,15 +30,7 @@ class PlannedWorkload(BaseModel):
 
 def metrics_of(workload: Workload) -> list[Metric]:
     """What a run of this workload measures, the default metric first."""
-    if isinstance(workload, FunctionWorkload):
-        return ["train_loss"]
-    metrics: list[Metric] = ["test_accuracy", "test_loss", "val_accuracy", "val_loss", "train_loss"]
-    return [
-        metric
-        for metric in metrics
-        if ("accuracy" not in metric or workload.task == "classification")
-        and (not metric.startswith("val_") or workload.dataset.validation_size)
-    ]
+    return cast(list[Metric], list(workload.metrics))
 
 
 def require_metric(workload: Workload, metric: str, field: str) -> None:
@@ -44,9 +39,8 @@ def require_metric(workload: Workload, metric: str, field: str) -> None:
 
 
 def workload_grid(written: dict[str, Any], catalog: Catalog) -> Grid:
-    options = [
-        info.options for table in (catalog.models, catalog.functions) for info in table.values()
-    ]
+    tables = catalog.models, catalog.functions, catalog.problems
+    options = [info.options for table in tables for info in table.values()]
     return Grid(written, list_fields(FunctionFields, *options))
 
 
@@ -55,10 +49,12 @@ def expand_workload(
 ) -> Iterator[tuple[PlannedWorkload, dict[str, Any]]]:
     """Each point of the grid, and how a spec would write it with every default filled in."""
     for written, varied in grid.points():
-        fields: FunctionFields | ModelFields
+        fields: FunctionFields | ModelFields | ProblemFields
         workload: Workload
         if "function" in written:
             fields, workload = _function_workload(FunctionFields.model_validate(written), catalog)
+        elif "problem" in written:
+            fields, workload = _problem_workload(ProblemFields.model_validate(written), catalog)
         else:
             fields, workload = _model_workload(ModelFields.model_validate(written), catalog, limits)
         budget = "epochs" if getattr(fields, "epochs", None) else "steps"
@@ -106,33 +102,54 @@ def _model_workload(
         task, parameters = options.task(shape), options.parameters(shape)
     limits.require("max_parameters", parameters or 0, "model", "choose a smaller model")
 
-    batch_size = fields.batch_size or min(info.batch_size, dataset.fitted_size)
-    per_epoch = _steps_per_epoch(
-        batch_size, dataset.fitted_size, fields.drop_last, info.smallest_batch
-    )
-    epochs = None if fields.steps else fields.epochs or info.epochs
-    steps = fields.steps or (epochs or 0) * per_epoch
-    eval_every = fields.eval_every or (per_epoch if epochs else math.ceil(steps / EVALUATIONS))
+    if fields.label_smoothing and task not in ("classification", "language"):
+        raise SpecError("label_smoothing", f"{task} has no labels to smooth; remove it")
+    fields, batching = _batching(fields, info, dataset.fitted_size)
     chosen = options.model_dump(mode="json")
     workload = ModelWorkload(
-        model=ModelChoice(name=info.name, source=info.source, **chosen),
+        model=Sourced(name=info.name, source=info.source, **chosen),
         dataset=dataset,
         task=task,
         parameters=parameters,
-        batch_size=batch_size,
-        drop_last=fields.drop_last,
-        precision=fields.precision,
-        steps=steps,
-        steps_per_epoch=per_epoch,
-        eval_every=eval_every,
+        label_smoothing=fields.label_smoothing,
+        **batching,
     )
     filled = {
         "model": Named(name=info.name, **chosen),
         "dataset": Named(**dataset.model_dump(exclude={"source", "content"}, exclude_none=True)),
-        "batch_size": batch_size,
-        "epochs": epochs,
     }
     return fields.model_copy(update=filled), workload
+
+
+def _problem_workload(
+    fields: ProblemFields, catalog: Catalog
+) -> tuple[ProblemFields, ProblemWorkload]:
+    with within("problem"):
+        info = catalog.find("problem", catalog.problems, fields.problem.name)
+        chosen = info.options.model_validate(fields.problem.options).model_dump(mode="json")
+    fields, batching = _batching(fields, info, info.outline.train_size)
+    problem = Sourced(name=info.name, source=info.source, **chosen)
+    workload = ProblemWorkload(problem=problem, outline=info.outline, **batching)
+    return fields.model_copy(update={"problem": Named(name=info.name, **chosen)}), workload
+
+
+def _batching(
+    fields: Fields, defaults: ModelInfo | ProblemInfo, examples: int
+) -> tuple[Fields, dict[str, Any]]:
+    """The fields with their batch size and budget filled in, and those of a `BatchedWorkload`."""
+    batch_size = fields.batch_size or min(defaults.batch_size, examples)
+    per_epoch = _steps_per_epoch(batch_size, examples, fields.drop_last, defaults.smallest_batch)
+    epochs = None if fields.steps else fields.epochs or defaults.epochs
+    steps = fields.steps or (epochs or 0) * per_epoch
+    eval_every = fields.eval_every or (per_epoch if epochs else math.ceil(steps / EVALUATIONS))
+    return fields.model_copy(update={"batch_size": batch_size, "epochs": epochs}), {
+        "batch_size": batch_size,
+        "drop_last": fields.drop_last,
+        "precision": fields.precision,
+        "steps": steps,
+        "steps_per_epoch": per_epoch,
+        "eval_every": eval_every,
+    }
 
 
 def _steps_per_epoch(batch_size: int | str, examples: int, drop_last: bool, smallest: int) -> int:

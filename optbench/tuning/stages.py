@@ -6,7 +6,6 @@ from dataclasses import replace
 from optbench.analysis.verdict.contenders import Contender, Contest, contests
 from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.plan import Phase, Plan, PlannedRun
-from optbench.spec.runs import RunSpec
 
 
 def next_stage(
@@ -17,25 +16,25 @@ def next_stage(
     A retried search run can change an entry's best, so finals may be due after any stage.
     """
     standing = list(contests(plan, runs))
-    if plan.spec.tune and (finals := _new(_finals(standing), runs)):
+    if plan.spec.tune and (finals := _new(_finals(plan, standing), runs)):
         return "final", finals
     if ended == "timing" or any(run.state in LIVE for run in runs if run.phase == "final"):
         return None
-    timings = _new(_timings(standing), runs)
+    timings = _new(_timings(plan, standing), runs)
     return ("timing", timings) if timings else None
 
 
 def more_seeds(plan: Plan, runs: Sequence[JobRun], seeds: list[int]) -> list[PlannedRun]:
     """The final stage's configurations again, on `seeds`. Nothing is tuned again."""
     standing = [replace(each, seeds=seeds) for each in contests(plan, runs) if not each.exact]
-    return _new(_finals(standing), runs)
+    return _new(_finals(plan, standing), runs)
 
 
-def _finals(standing: list[Contest]) -> Iterator[PlannedRun]:
+def _finals(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
     """Seed by seed, so that a partial stage already pairs its entries."""
     for contest in standing:
         finalists = [run for each in contest.contenders for run in _finalists(contest, each)]
-        yield from (_again(run, "final", seed) for seed in contest.seeds for run in finalists)
+        yield from (_again(plan, run, "final", seed) for seed in contest.seeds for run in finalists)
 
 
 def _finalists(contest: Contest, contender: Contender) -> Iterable[JobRun]:
@@ -44,18 +43,16 @@ def _finalists(contest: Contest, contender: Contender) -> Iterable[JobRun]:
     return {run.config: run for run in contender.runs}.values()
 
 
-def _timings(standing: list[Contest]) -> Iterator[PlannedRun]:
+def _timings(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
     for contest in standing:
         for contender in contest.contenders if contest.planned.target else ():
             trained = [run for run in contender.results if run.state == "succeeded"]
             if trained:
-                yield _again(trained[0], "timing", contest.seeds[0])
+                yield _again(plan, trained[0], "timing", contest.seeds[0])
 
 
-def _again(run: JobRun, phase: Phase, seed: int) -> PlannedRun:
-    spec = RunSpec(
-        workload=run.workload, configuration=run.configuration, seed=seed, timing=phase == "timing"
-    )
+def _again(plan: Plan, run: JobRun, phase: Phase, seed: int) -> PlannedRun:
+    spec = plan.run_of(run.workload, run.configuration, seed, phase)
     return PlannedRun(run.workload_index, run.label, run.config, run.varied, phase, spec)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from optbench.analysis.reports.titles import title_of
 from optbench.analysis.reports.wording import counted
-from optbench.spec.runs import FunctionWorkload, Workload
+from optbench.spec.runs import FunctionWorkload, ModelWorkload, Workload
 
 MOST_ITEMS = 8
 
@@ -65,10 +65,12 @@ def workload_facts(workload: Workload) -> str:
         options = {k: v for k, v in workload.function.options.items() if k != "expression"}
         facts = [plain(options), f"from {plain(workload.start)}"]
     else:
+        chosen = workload.model if isinstance(workload, ModelWorkload) else workload.problem
+        is_augmented = isinstance(workload, ModelWorkload) and workload.dataset.augment
         facts = [
-            plain(workload.model.options),
-            f"{workload.dataset.fitted_size:,} examples",
-            "augmented" if workload.dataset.augment else "",
+            plain(chosen.options),
+            f"{workload.train_size:,} examples",
+            "augmented" if is_augmented else "",
             f"batch {workload.batch_size}",
             "" if workload.precision == "float32" else workload.precision,
         ]

@@ -70,7 +70,7 @@ class MBTUpdate(BaseUpdate):
         self._steps, self._steps_per_epoch, self._rho = 0, 1, 1.0
         if not isinstance(workload, FunctionWorkload) and workload.batch_size != "full":
             self._steps_per_epoch = workload.steps_per_epoch
-            self._rho = min(workload.batch_size / workload.dataset.fitted_size, 1) ** 0.5
+            self._rho = min(workload.batch_size / workload.train_size, 1) ** 0.5
 
     def step(self, loss: Tensor) -> Step:
         losses, trials, passes = loss.tolist(), [0] * self._width, [0] * self._width

@@ -11,11 +11,12 @@ from optbench.spec.catalog.datasets import DATASETS, DatasetInfo
 from optbench.spec.catalog.functions import FUNCTIONS, FunctionInfo
 from optbench.spec.catalog.models import MODELS, ModelInfo, ModelOptions
 from optbench.spec.catalog.optimizers import OPTIMIZERS, OptimizerInfo, search_around
-from optbench.spec.catalog.plugins import PluginEntry, Plugins
+from optbench.spec.catalog.plugins import PluginEntry, Plugins, ProblemEntry
+from optbench.spec.catalog.problems import ProblemInfo
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.fields import NotBoolean, Real, Strict
 
-Info = TypeVar("Info", OptimizerInfo, ModelInfo, DatasetInfo, FunctionInfo)
+Info = TypeVar("Info", OptimizerInfo, ModelInfo, DatasetInfo, FunctionInfo, ProblemInfo)
 Base = TypeVar("Base", bound=Strict)
 
 _JSON_TYPES: dict[str, Any] = {
@@ -37,6 +38,7 @@ class Catalog:
     models: dict[str, ModelInfo] = field(default_factory=MODELS.copy)
     datasets: dict[str, DatasetInfo] = field(default_factory=DATASETS.copy)
     functions: dict[str, FunctionInfo] = field(default_factory=FUNCTIONS.copy)
+    problems: dict[str, ProblemInfo] = field(default_factory=dict)
     ambiguous: set[str] = field(default_factory=set)
     broken: dict[str, str] = field(default_factory=dict)
     withheld: set[str] = field(default_factory=set)
@@ -49,6 +51,7 @@ class Catalog:
             catalog._add(catalog.optimizers, map(_plugin_optimizer, plugins.optimizers))
             catalog._add(catalog.models, map(_plugin_model, plugins.models))
             catalog._add(catalog.datasets, plugins.datasets)
+            catalog._add(catalog.problems, map(_plugin_problem, plugins.problems))
             catalog.broken.update(plugins.broken)
             catalog.withheld.update(plugins.withheld)
         return catalog
@@ -118,6 +121,11 @@ def _plugin_optimizer(entry: PluginEntry) -> OptimizerInfo:
 def _plugin_model(entry: PluginEntry) -> ModelInfo:
     options = _options_model(entry.model_dump_json(), ModelOptions)
     return ModelInfo(entry.name, entry.summary, options, source=entry.source)
+
+
+def _plugin_problem(entry: ProblemEntry) -> ProblemInfo:
+    options = _options_model(entry.model_dump_json(), Strict)
+    return ProblemInfo(entry.name, entry.summary, options, entry.outline, entry.source)
 
 
 @cache

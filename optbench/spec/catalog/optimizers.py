@@ -152,7 +152,8 @@ OPTIMIZERS = {info.name: info for info in [*_OURS, *_FROM_TORCH, *_FROM_THE_EXTR
 
 
 def family(configuration: Configuration) -> Family:
-    return "torch" if configuration.source else OPTIMIZERS[configuration.optimizer].family
+    is_ours = not (configuration.source or configuration.groups or configuration.create_graph)
+    return OPTIMIZERS[configuration.optimizer].family if is_ours else "torch"
 
 
 def stack_family(configuration: Configuration) -> str:

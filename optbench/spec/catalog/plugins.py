@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from optbench.spec.catalog.datasets import DatasetInfo
+from optbench.spec.catalog.problems import ProblemOutline
 
 
 class PluginEntry(BaseModel):
@@ -16,10 +17,15 @@ class PluginEntry(BaseModel):
     """The JSON Schema of its hyperparameters or options."""
 
 
+class ProblemEntry(PluginEntry):
+    outline: ProblemOutline
+
+
 class Plugins(BaseModel):
     optimizers: list[PluginEntry] = Field(default_factory=list)
     models: list[PluginEntry] = Field(default_factory=list)
     datasets: list[DatasetInfo] = Field(default_factory=list)
+    problems: list[ProblemEntry] = Field(default_factory=list)
     broken: dict[str, str] = Field(default_factory=dict)
     """Tracebacks, by the name of the file or entry point that could not be loaded."""
     withheld: list[str] = Field(default_factory=list)
@@ -35,4 +41,4 @@ class Plugins(BaseModel):
 
     @property
     def _entries(self) -> list[PluginEntry | DatasetInfo]:
-        return [*self.optimizers, *self.models, *self.datasets]
+        return [*self.optimizers, *self.models, *self.datasets, *self.problems]

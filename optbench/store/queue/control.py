@@ -8,6 +8,7 @@ from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, counted, fresh_seeds, make_plan
+from optbench.spec.runs import ProblemWorkload
 from optbench.store.accounts.users import Caller
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict, Forbidden
@@ -169,6 +170,9 @@ def _require_offered(plan: Plan, catalog: Catalog) -> None:
     for workload in plan.model_workloads:
         absent |= {workload.model.name} - catalog.models.keys()
         absent |= {workload.dataset.name} - catalog.datasets.keys()
+    workloads = (each.workload for each in plan.workloads)
+    problems = {each.name for each in workloads if isinstance(each, ProblemWorkload)}
+    absent |= problems - catalog.problems.keys()
     if absent:
         raise Conflict(
             f"no running worker offers {min(absent)!r}; start one with its plugin, and retry then"

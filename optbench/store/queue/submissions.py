@@ -12,7 +12,7 @@ from optbench.results.jobs import Job
 from optbench.spec.fields import digest
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, PlannedRun, make_plan
-from optbench.spec.runs import DeviceType
+from optbench.spec.runs import BatchedWorkload, DeviceType
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict, TooMany
 from optbench.store.queue.job_state import settle
@@ -80,7 +80,8 @@ def set_plan(job: JobRow, plan: Plan) -> None:
 def slot_to_pin(session: Session, job: JobRow, plan: Plan | None = None) -> SlotRow | None:
     """A pinned device stays: a job for a GPU must not slip to the CPU during a reboot."""
     plan = plan or plan_of(job)
-    devices: list[DeviceType] = ["cuda", "cpu"] if plan.model_workloads else ["cpu", "cuda"]
+    has_model = any(isinstance(each.workload, BatchedWorkload) for each in plan.workloads)
+    devices: list[DeviceType] = ["cuda", "cpu"] if has_model else ["cpu", "cuda"]
     slots, plugins = live_slots(session, job.id), needed_plugins(session, job)
     return best_slot(slots, [job.device] if job.device else devices, plugins)
 
