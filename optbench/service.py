@@ -1,5 +1,6 @@
 """One process's connections to the database, the artifact store and the broker."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,8 +14,11 @@ from optbench.results.catalog import Upload
 from optbench.results.jobs import Job
 from optbench.settings import Settings
 from optbench.spec.catalog.datasets import DatasetInfo
+from optbench.store.accounts.users import Caller
 from optbench.store.artifacts import Artifacts, open_artifacts
 from optbench.store.database import Database
+from optbench.store.queue import control
+from optbench.store.queue.upkeep import sweep_weights
 from optbench.store.reads.catalog import add_upload
 from optbench.store.schema import open_database
 
@@ -44,6 +48,11 @@ class Service:
             )
             add_upload(self.db, self.artifacts, owner, info, converted)
         return info
+
+    def delete_job(self, caller: Caller, job_id: str) -> None:
+        control.delete_job(self.db, caller, job_id)
+        with suppress(OSError):  # the workers' sweep tries again
+            sweep_weights(self.db, self.artifacts)
 
     def close(self) -> None:
         self.celery.close()

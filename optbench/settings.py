@@ -27,7 +27,7 @@ class Settings(BaseSettings, Limits):
     broker_url: str = Field("memory://", repr=False)
     """Redis, for a team."""
     artifact_url: str | None = Field(None, repr=False)
-    """A shared folder or an fsspec URL, for checkpoints and uploads; by default in the home."""
+    """A shared folder or an fsspec URL, for checkpoints and other files; by default in the home."""
     slice_seconds: PositiveFloat = 60
     """How long a stack trains between checkpoints, and so the most that a newcomer waits."""
     lease_seconds: PositiveFloat = 30

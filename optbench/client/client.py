@@ -125,6 +125,10 @@ class Client:
         path = route("runs", run_id, "series", name)
         return self._server.get(Series, path, start=start, stop=stop, max_points=max_points)
 
+    def save_weights(self, run_id: str, path: FilePath) -> Path:
+        """Write one run's trained weights as a safetensors file."""
+        return self._server.download(route("runs", run_id, "weights"), path)
+
     def queue(self) -> Queue:
         return self._server.get(Queue, route("queue"))
 

@@ -6,13 +6,16 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx2
 from pydantic import BaseModel, ValidationError
 
+from optbench.atomic import replacing
 from optbench.client.errors import ApiError, OptbenchError, Unreachable, kind_of
+from optbench.client.files import FilePath, destination
 from optbench.results.jobs import ErrorDocument, Page
 
 Answer = TypeVar("Answer")
@@ -100,6 +103,20 @@ class Connection:
     def post(self, model: type[Model], path: str, *, repeatable: bool, **options: Any) -> Model:
         body = self.persist(lambda: self.fetch("POST", path, **options), repeatable)
         return self.parse(model, body)
+
+    def download(self, path: str, to: FilePath, /, **params: Any) -> Path:
+        """The file appears whole, or not at all."""
+        file = Path(to).expanduser()
+
+        def attempt() -> None:
+            with (
+                replacing(destination(file)) as output,
+                self.stream("GET", path, params, timeout=SLOW) as response,
+            ):
+                output.writelines(response.iter_bytes())
+
+        self.persist(attempt)
+        return file
 
     def collect(
         self, page: type[Page[Answer]], path: str, /, limit: int | None = None, **params: Any

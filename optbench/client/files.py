@@ -9,6 +9,7 @@ from typing import Any
 
 from optbench.client.errors import Invalid
 from optbench.results.exports import SUFFIXES
+from optbench.results.jobs import JobRun
 from optbench.spec.catalog.datasets import FORMATS
 from optbench.spec.errors import SpecError
 from optbench.spec.suffixes import format_by_suffix
@@ -37,7 +38,15 @@ def _plain(value: Any) -> Any:
 
 def dataset_name(path: Path) -> str:
     """`my table.csv` as `my_table`."""
-    return re.sub(r"[^\w-]+", "_", path.stem, flags=re.ASCII).strip("_-")[:50] or "data"
+    return _plain_name(path.stem) or "data"
+
+
+def weights_name(run: JobRun) -> str:
+    return f"{_plain_name(run.label) or 'entry'}-seed{run.seed}-run{int(run.id)}.safetensors"
+
+
+def _plain_name(text: str) -> str:
+    return re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_-")[:50]
 
 
 def upload_format(path: Path) -> str:
@@ -57,7 +66,7 @@ def _format_by_suffix(path: Path, formats: Mapping[str, str]) -> str:
 
 
 def destination(path: Path) -> Path:
-    """What an export replaces: the file behind a link, and never a folder or a device."""
+    """What a download replaces: the file behind a link, and never a folder or a device."""
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise FileExistsError(f"{path} is not a regular file; name a file to write")

@@ -10,10 +10,9 @@ from typing import Any, Literal, Self
 import httpx2
 from pydantic import PrivateAttr
 
-from optbench.atomic import replacing
-from optbench.client.connection import SLOW, Backoff, Connection, route
+from optbench.client.connection import Backoff, Connection, route
 from optbench.client.errors import JobFailed, NotFound, OptbenchError, StillRunning, Unreachable
-from optbench.client.files import FilePath, as_json, destination, export_format
+from optbench.client.files import FilePath, as_json, export_format, weights_name
 from optbench.client.progress import showing_progress, status_of
 from optbench.client.results import Comparison, Curves, Items
 from optbench.client.series import JobSeries
@@ -150,18 +149,22 @@ class Job(results.Job):
 
     def export(self, path: FilePath, *, format: Format | None = None, **options: Any) -> Path:
         """Write the format that the name's ending stands for. The file appears whole, or not."""
-        file = Path(path).expanduser()
-        params = {"format": format or export_format(file), **options}
+        chosen = format or export_format(Path(path))
+        return self._server.download(self._route("export"), path, format=chosen, **options)
 
-        def download() -> None:
-            with (
-                replacing(destination(file)) as output,
-                self._server.stream("GET", self._route("export"), params, timeout=SLOW) as response,
-            ):
-                output.writelines(response.iter_bytes())
-
-        self._server.persist(download)
-        return file
+    def save_weights(self, folder: FilePath, **which: Any) -> list[Path]:
+        """A safetensors file for each run that kept its weights. `which` is as for `runs`."""
+        kept = [run for run in self.runs(**which) if run.has_weights]
+        if not kept:
+            raise NotFound(
+                f"job {self.id} has no such run with weights; "
+                "they are kept by runs that succeed, where the spec says `keep: [weights]`",
+                404,
+            )
+        return [
+            self._server.download(route("runs", run.id, "weights"), Path(folder, weights_name(run)))
+            for run in kept
+        ]
 
     def _route(self, *parts: str) -> str:
         return route("jobs", self.id, *parts)

@@ -98,6 +98,7 @@ class Run(BaseModel):
     cost: Cost
     environment: dict[str, Any]
     remarks: list[Remark] = Field(default_factory=list)
+    has_weights: bool = Field(False, description="Its trained weights can be downloaded.")
 
     @property
     def configuration(self) -> Configuration:

@@ -1,4 +1,4 @@
-"""Checkpoints and uploads, in a folder or a bucket that every worker reaches."""
+"""Checkpoints, weights and uploads, in a folder or a bucket that every worker reaches."""
 
 import os
 import posixpath
@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -20,6 +21,15 @@ from optbench.store.tables import DeploymentRow
 
 CHECKPOINTS = "checkpoints"
 UPLOADS = "uploads"
+WEIGHTS = "weights"
+FOLDERS = (CHECKPOINTS, UPLOADS, WEIGHTS)
+
+PIECE_BYTES = 4 * 2**20
+
+
+class Download(NamedTuple):
+    size: int
+    pieces: Iterator[bytes]
 
 
 @contextmanager
@@ -55,9 +65,13 @@ class Artifacts:
 
     @_failing_as_os_error()
     def attach(self) -> None:
-        for folder in (CHECKPOINTS, UPLOADS):
-            self._files.makedirs(self._path(folder), exist_ok=True)
+        self._files.makedirs(self.root, exist_ok=True)
         self._files.pipe_file(self._marker, b"")
+
+    def make_folders(self) -> None:
+        """Once the store is known to be there: a put must fail on a share that is not mounted."""
+        for folder in FOLDERS if self._is_folder else ():
+            Path(self._path(folder)).mkdir(exist_ok=True)
 
     @_failing_as_os_error()
     def put(self, file: Path, key: str) -> None:
@@ -79,6 +93,17 @@ class Artifacts:
                 raise
             return False
         return True
+
+    @_failing_as_os_error()
+    def stream(self, key: str) -> Download | None:
+        """None only where the store is there, and does not have it."""
+        try:
+            file = self._files.open(self._path(key), block_size=PIECE_BYTES)
+        except FileNotFoundError:
+            if not self.is_attached():
+                raise
+            return None
+        return Download(file.size, _pieces(file))
 
     @_failing_as_os_error()
     def keys(self, folder: str) -> list[str]:
@@ -117,11 +142,18 @@ def open_artifacts(db: Database, settings: Settings) -> Artifacts:
             f"{artifacts.root} is not this database's artifact store: it has no file "
             f"deployment-{deployment.id}. Point OPTBENCH_ARTIFACT_URL at the shared one"
         )
+    artifacts.make_folders()
     return artifacts
 
 
 def upload_key(content: str) -> str:
     return f"{UPLOADS}/{content}.npz"
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while piece := file.read(PIECE_BYTES):
+            yield piece
 
 
 def _copy_durably(file: Path, target: Path) -> None:

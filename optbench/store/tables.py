@@ -198,6 +198,7 @@ class RunRow(Table):
     __table_args__ = (
         _partial_index("runs_held", "lease_id", where="lease_id IS NOT NULL"),
         _partial_index("runs_saved", "released_at", where="checkpoint IS NOT NULL"),
+        _partial_index("runs_with_weights", "weights", where="weights IS NOT NULL"),
         CheckConstraint("(state = 'running') = (lease_id IS NOT NULL)", name="held_while_running"),
         _NO_REUSE,
     )
@@ -220,6 +221,7 @@ class RunRow(Table):
     environment: Mapped[Json] = mapped_column(default=dict)
     checkpoint: Mapped[Json | None]
     saved_steps: Mapped[int] = mapped_column(default=0)
+    weights: Mapped[str | None]  # their key in the artifact store
     lease_id: Mapped[int | None] = mapped_column(ForeignKey("leases.id"))
     attempts: Mapped[int] = mapped_column(default=0)  # failures since the last checkpoint
     widest: Mapped[int | None]  # a wider stack ran out of memory

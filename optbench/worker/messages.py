@@ -56,6 +56,8 @@ class Paused:
     checkpoints: dict[int, Path]
     """By row, for the runs that have not ended. Empty where the disk is full."""
     notes: dict[str, Any]
+    weights: dict[int, Path] = field(default_factory=dict)
+    """By row, a safetensors file for each run that has succeeded and keeps its weights."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from optbench.spec.runs import ModelWorkload
 from optbench.store.queue import leases
 from optbench.store.queue.claims import Claim
 from optbench.store.queue.leases import Checkpoint
+from optbench.store.queue.upkeep import weights_key
 from optbench.worker.checkpoints import fetch_checkpoint, fetch_upload, store_checkpoint
 from optbench.worker.messages import Failed, Pause, Paused, Report, Train
-from optbench.worker.outages import patiently
+from optbench.worker.outages import RETRY_SECONDS, patiently
 from optbench.worker.recorder import Recorder
 from optbench.worker.trainer import Trainer, TrainerDied
 
@@ -51,12 +53,19 @@ class Slice:
         is_warm = in_memory == [(run.id, run.checkpoint) for run in self.claim.runs]
         files = None if is_warm else self._fetch_checkpoints()
         threads = self.threads()
+        weights: dict[int, str] = {}
         while isinstance(ending := self._watch(files, threads), Paused):
+            weights |= {
+                self.claim.runs[row].id: self._store_weights(self.claim.runs[row].id, file)
+                for row, file in ending.weights.items()
+            }
+            if self._owes_weights() - weights.keys():
+                return Failed("error", "The trainer could not write the weights. Is its disk full?")
             checkpoints = self._store(ending)
             # With nowhere to put a checkpoint, letting go would lose the slice: so train on.
             if checkpoints is not None or self._must_stop():
                 notes = environment | ending.notes | {"threads": threads}
-                return self._commit(checkpoints or {}, notes)
+                return self._commit(checkpoints or {}, weights, notes)
             files, threads = None, self.threads()
         return ending
 
@@ -130,11 +139,38 @@ class Slice:
             return None
         return stored
 
-    def _commit(self, checkpoints: dict[int, Checkpoint], environment: dict[str, Any]) -> Position:
+    def _owes_weights(self) -> set[int]:
+        """The runs that may not be committed without them."""
+        outcomes = {each: run.outcome for each, run in self.recorder.whole_slice().items()}
+        succeeded = {each for each, end in outcomes.items() if end and end.state == "succeeded"}
+        return succeeded & {run.id for run in self.claim.runs if "weights" in run.spec.keep}
+
+    def _store_weights(self, run_id: int, file: Path) -> str:
+        """Waits for a store that is full or away, since letting go would lose the slice."""
+        key = weights_key(run_id, self.claim.fence)
+        for attempt in count():
+            self.recorder.pulse()
+            try:
+                self.service.artifacts.put(file, key)
+                break
+            except OSError as error:
+                if self._must_stop() or self.recorder.is_lost or not file.exists():
+                    raise
+                if not attempt:
+                    log.warning("Waiting to store the weights of run %s: %s", run_id, error)
+                self.stopping.wait(RETRY_SECONDS)
+        return key
+
+    def _commit(
+        self,
+        checkpoints: dict[int, Checkpoint],
+        weights: dict[int, str],
+        environment: dict[str, Any],
+    ) -> Position:
         progress = self.recorder.whole_slice()
         patiently(
             lambda: leases.commit(
-                self.service.db, self.claim.fence, progress, checkpoints, environment
+                self.service.db, self.claim.fence, progress, checkpoints, environment, weights
             ),
             self.stopping,
         )

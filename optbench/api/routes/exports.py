@@ -1,4 +1,4 @@
-"""A job's results as files."""
+"""Results as files."""
 
 import re
 from collections.abc import Iterator
@@ -11,12 +11,14 @@ from optbench.analysis.reports.documents import to_latex, to_markdown
 from optbench.api.dependencies import TheService
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
+from optbench.api.routes.results import RunId
 from optbench.api.web.report import offline_report
 from optbench.results.exports import SUFFIXES, ExportQuery, Format
 from optbench.results.jobs import Job
 from optbench.service import Service
 from optbench.store.reads import jobs
 from optbench.store.reads.figures import charts_of, read_job_results
+from optbench.store.reads.weights import read_weights
 
 MEDIA_TYPES: dict[Format, str] = {
     "csv": "text/csv",
@@ -44,13 +46,29 @@ def export_job(
     """Every point as a table, the verdict as a document, a chart, or the spec that reruns it."""
     job = jobs.get_job(service.db, job_id)
     content = _content(service, job, query)
-    headers = {
-        "Content-Disposition": f'attachment; filename="{_file_name(job, query)}"',
-        "X-Content-Type-Options": "nosniff",
-    }
+    headers = _as_attachment(_file_name(job, query))
     if isinstance(content, Iterator):
         return StreamingResponse(content, headers=headers, media_type=MEDIA_TYPES[query.format])
     return Response(content, headers=headers, media_type=MEDIA_TYPES[query.format])
+
+
+@router.get(
+    "/runs/{run_id}/weights",
+    response_class=Response,
+    responses={200: {"content": {"application/octet-stream": {}}}},
+)
+def get_weights(run_id: RunId, service: TheService) -> Response:
+    """The trained weights as safetensors, where the job said `keep: [weights]`."""
+    size, pieces = read_weights(service.db, service.artifacts, run_id)
+    headers = _as_attachment(f"run-{run_id}.safetensors") | {"Content-Length": str(size)}
+    return StreamingResponse(pieces, headers=headers, media_type="application/octet-stream")
+
+
+def _as_attachment(name: str) -> dict[str, str]:
+    return {
+        "Content-Disposition": f'attachment; filename="{name}"',
+        "X-Content-Type-Options": "nosniff",
+    }
 
 
 def _content(service: Service, job: Job, query: ExportQuery) -> str | bytes | Iterator[bytes]:

@@ -87,4 +87,4 @@ def add_seeds(
 @router.delete("/jobs/{job_id}", status_code=204)
 def delete_job(job_id: str, caller: TheCaller, service: TheService) -> None:
     """Delete the job, and those of its runs that no other job shares."""
-    control.delete_job(service.db, caller, job_id)
+    service.delete_job(caller, job_id)

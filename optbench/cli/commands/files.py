@@ -76,6 +76,22 @@ def _copy_to_stdout(file: Path) -> None:
 
 
 @app.command()
+def weights(
+    job_id: JobId,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", file_okay=False)] = Path(),
+    label: Annotated[str | None, _option("Only this entry.")] = None,
+    seed: Annotated[int | None, _option("Only this seed.")] = None,
+    workload: Annotated[int | None, _option("Only this workload, counted from 0.")] = None,
+) -> None:
+    """Save the weights of a job that said `keep: [weights]`, and print the files' names."""
+    from optbench.cli.connection import connect
+
+    with connect() as client:
+        files = client.job(job_id).save_weights(folder, label=label, seed=seed, workload=workload)
+    print(*files, sep="\n")
+
+
+@app.command()
 def upload(
     context: typer.Context,
     file: Annotated[

@@ -79,8 +79,12 @@ def commit(
     progress: Mapping[int, RunProgress],
     checkpoints: Mapping[int, Checkpoint],
     environment: dict[str, Any],
+    weights: Mapping[int, str] | None = None,
 ) -> None:
-    """End a slice, given all of its points. A run with no outcome and no checkpoint goes back."""
+    """End a slice, given all of its points. A run with no outcome and no checkpoint goes back.
+
+    `checkpoints` and `weights` point to what is in the artifact store already.
+    """
     points = {each: run for each, run in progress.items() if run.outcome or each in checkpoints}
     with releasing(db, fence, points) as (session, lease, runs):
         kept = [run for run in runs if run.id in points]
@@ -94,6 +98,7 @@ def commit(
             run.environment = run.environment | environment | {"stack_widths": widths}
             if reached.outcome:
                 _finish(run, reached.outcome)
+                run.weights = weights.get(run.id) if weights else None
             else:
                 run.checkpoint = checkpoints[run.id]._asdict()
 

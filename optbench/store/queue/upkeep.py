@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import Select, delete, exists, select, text
 from sqlalchemy.orm import Session
 
-from optbench.store.artifacts import CHECKPOINTS, Artifacts
+from optbench.store.artifacts import CHECKPOINTS, WEIGHTS, Artifacts
 from optbench.store.database import Database, now
 from optbench.store.queue.job_state import end, settle
 from optbench.store.queue.leases import revoke
@@ -19,6 +20,11 @@ from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, RunRow, SlotRow
 def checkpoint_key(run_id: int, fence: int, step: int) -> str:
     """Never written twice, so a woken worker cannot overwrite its successor's."""
     return f"{CHECKPOINTS}/{run_id}-{fence}-{step}.pt"
+
+
+def weights_key(run_id: int, fence: int) -> str:
+    """Like a checkpoint's, it has the fence in second place, where the sweep looks for it."""
+    return f"{WEIGHTS}/{run_id}-{fence}-final.safetensors"
 
 
 def end_lapsed(db: Database, grace_seconds: float = 0) -> None:
@@ -76,17 +82,26 @@ def repin_jobs(db: Database) -> None:
 
 
 def sweep(db: Database, artifacts: Artifacts, keep_seconds: float) -> None:
-    """Delete the checkpoints that no run points to, or will."""
+    """Delete the checkpoints and weights that no run points to, or will."""
     with db.change_queue() as session:
         session.execute(delete(SlotRow).where(SlotRow.expires_at < now(session) - 3600))
         for run in _given_up(session, before=now(session) - keep_seconds):
             run.checkpoint, run.saved_steps = None, 0
+    keys = select(RunRow.checkpoint["key"].as_string()).where(RunRow.checkpoint.is_not(None))
+    _sweep_folder(db, artifacts, CHECKPOINTS, keys)
+    sweep_weights(db, artifacts)
+
+
+def sweep_weights(db: Database, artifacts: Artifacts) -> None:
+    _sweep_folder(db, artifacts, WEIGHTS, select(RunRow.weights).where(RunRow.weights.is_not(None)))
+
+
+def _sweep_folder(db: Database, artifacts: Artifacts, folder: str, pointers: Select[Any]) -> None:
     # In this order: a file whose lease was already gone has its pointer committed, or never will.
-    stored = artifacts.keys(CHECKPOINTS)
+    stored = artifacts.keys(folder)
     with db.read() as session:
         fences = {str(fence) for fence in session.scalars(select(LeaseRow.id))}
-        pointers = session.scalars(select(RunRow.checkpoint).where(RunRow.checkpoint.is_not(None)))
-        needed = {checkpoint["key"] for checkpoint in pointers if checkpoint}
+        needed = set(session.scalars(pointers))
     artifacts.delete(
         key for key in stored if key not in needed and fences.isdisjoint(key.split("-")[1:2])
     )

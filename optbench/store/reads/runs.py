@@ -27,6 +27,7 @@ REMEMBERED_JOBS = 4
 # JSON comes as text, so that a row can be recognised before anything is spent on parsing it.
 _RUN_COLUMNS: list[Any] = [
     *(RunRow.__table__.c[name] for name in ("id", "state", "stop_reason", "error", "steps")),
+    RunRow.weights.is_not(None).label("has_weights"),
     *(
         cast(each, String).label(each.key)
         for each in (RunRow.spec, RunRow.totals, RunRow.environment)
