@@ -14,7 +14,6 @@ from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.plan import Plan
-from optbench.spec.runs import ModelWorkload
 
 Steps = NDArray[np.int64]
 
@@ -135,7 +134,7 @@ def _begins(steps: Steps, prefix: Steps) -> bool:
 def _along(axis: XAxis, step: Steps, runs: list[JobRun], passes: dict[str, Points]) -> list[float]:
     workload = runs[0].workload
     x: NDArray[np.number] = step
-    if axis == "epochs" and isinstance(workload, ModelWorkload):
+    if axis == "epochs":
         x = step / workload.steps_per_epoch
     elif axis == "passes":
         x = _passes_by(step, [passes[run.id] for run in runs if run.id in passes])

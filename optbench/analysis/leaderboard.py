@@ -8,15 +8,12 @@ from optbench.analysis.verdict.scores import (
     best_first,
     grouped,
     has_result,
-    higher_is_better,
     over_seeds,
     ranks,
-    selection_metric,
 )
 from optbench.results.leaderboard import Leaderboard, LeaderboardRow
-from optbench.spec.job import Metric
+from optbench.spec.metrics import Metric, default_metric, selection_metric
 from optbench.spec.runs import Workload
-from optbench.spec.workloads import metrics_of
 
 # The best of a search's many single seeds is mostly luck, so it yields to a repeated result.
 TRUSTED_SEEDS = 3
@@ -39,8 +36,8 @@ class FinishedRun(NamedTuple):
 
 def leaderboard(workload: Workload, runs: Iterable[FinishedRun]) -> Leaderboard:
     """Of several runs with one configuration and seed, the first counts."""
-    metric = metrics_of(workload)[0]
-    selected_on = selection_metric(workload, metric)
+    metric = default_metric(workload.metrics)
+    selected_on = selection_metric(workload.metrics, metric)
     distinct: dict[tuple[str, int], FinishedRun] = {}
     for run in runs:
         if has_result(run, metric) and has_result(run, selected_on):
@@ -51,11 +48,7 @@ def leaderboard(workload: Workload, runs: Iterable[FinishedRun]) -> Leaderboard:
     for row, rank in zip(rows, ranks([badness(row.values, metric) for row in rows]), strict=True):
         row.rank = rank
     return Leaderboard(
-        workload=workload,
-        metric=metric,
-        higher_is_better=higher_is_better(metric),
-        selected_on=selected_on,
-        rows=rows,
+        workload=workload, metric=metric.name, selected_on=selected_on.name, rows=rows
     )
 
 

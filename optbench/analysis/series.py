@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
-from optbench.spec.job import Metric
+from optbench.spec.metrics import TRAIN_LOSS, Metric
 from optbench.spec.runs import FunctionWorkload
 
 ReadSeries = Callable[[Sequence[str], str], dict[str, Points]]
@@ -60,9 +60,9 @@ def nullable(values: Values) -> list[float | None]:
 
 def learning_curves(runs: Sequence[JobRun], metric: Metric, read: ReadSeries) -> dict[str, Points]:
     """A metric against the updates taken, measured as the runs' summaries measure it."""
-    found = read([run.id for run in runs], metric) if runs else {}
+    found = read([run.id for run in runs], metric.name) if runs else {}
     return {
-        run.id: _training_curve(run, points) if metric == "train_loss" else points
+        run.id: _training_curve(run, points) if metric == TRAIN_LOSS else points
         for run in runs
         if (points := found.get(run.id)) is not None and len(points.step)
     }
@@ -71,7 +71,7 @@ def learning_curves(runs: Sequence[JobRun], metric: Metric, read: ReadSeries) ->
 def _training_curve(run: JobRun, loss: Points) -> Points:
     if isinstance(run.workload, FunctionWorkload):
         # The series holds the value before each update, and the summary the one after the last.
-        last = run.summary.get("train_loss") if run.state == "succeeded" else None
+        last = run.summary.get(TRAIN_LOSS.name) if run.state == "succeeded" else None
         return Points(
             np.append(loss.step - 1, run.steps),
             np.append(loss.value, np.nan if last is None else last),

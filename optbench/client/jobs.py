@@ -21,7 +21,6 @@ from optbench.results.curves import XAxis
 from optbench.results.exports import Format
 from optbench.results.jobs import JobRun, Page
 from optbench.spec.errors import unknown
-from optbench.spec.job import Metric
 
 # A job outlives a restart of its server, and so should whoever follows it.
 OUTAGE_SECONDS = 300
@@ -141,9 +140,7 @@ class Job(results.Job):
         """Means and ranges over seeds. Options: `workload`, `label`, `configs`, `max_points`."""
         return self._server.get(Curves, self._route("curves"), series=series, x=x, **options)
 
-    def comparison(
-        self, *, metric: Metric | None = None, baseline: str | None = None
-    ) -> Comparison:
+    def comparison(self, *, metric: str | None = None, baseline: str | None = None) -> Comparison:
         path = self._route("comparison")
         return self._server.get(Comparison, path, metric=metric, baseline=baseline)
 

@@ -43,7 +43,8 @@ def _workload(compared: WorkloadComparison) -> Iterator[str]:
         columns = ["a", "b", "a − b", "95% interval", "Holm p", "verdict"]
         yield _table(columns, map(_pair, compared.pairs))
     for finding in compared.findings:
-        yield _tag("p", f"⚠ {finding.message} {finding.mend}")
+        mend, _, code = finding.mend.partition("\n")
+        yield _tag("p", f"⚠ {finding.message} {mend}") + (_tag("pre", code) if code else "")
 
 
 def _standing(row: Standing) -> list[object]:

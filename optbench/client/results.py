@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from math import nan
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 
 from optbench.client.notebook import comparison_html
 from optbench.results import comparison, curves, leaderboard
 from optbench.results import jobs as results
-from optbench.spec.job import Metric
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -33,7 +32,8 @@ class Items(list[Model]):
 def _row(item: BaseModel) -> dict[str, Any]:
     row = item.model_dump(exclude={"spec"})
     summary = row.get("summary", {})
-    metrics = {name: summary.pop(name) for name in get_args(Metric) if name in summary}
+    declared = item.workload.metrics if isinstance(item, results.Run) else {}
+    metrics = {name: summary.pop(name) for name in declared if name in summary}
     return row | {name: nan if value is None else value for name, value in metrics.items()}
 
 

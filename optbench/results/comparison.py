@@ -1,12 +1,13 @@
 """A job's verdict, as the API returns it. A value that is not finite or not known is None."""
 
+from functools import cached_property
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
 from optbench.results.jobs import Job, JobRun
-from optbench.spec.job import Metric
-from optbench.spec.runs import Workload
+from optbench.spec.metrics import Metric, Unit
+from optbench.spec.runs import Configuration, Workload
 
 Interval = tuple[float, float]
 Verdict = Literal["a", "b", "inconclusive", "identical"]
@@ -76,7 +77,9 @@ class Standing(OverSeeds):
     config: str | None
     varied: dict[str, Any]
     hyperparameters: dict[str, Any]
-    means: dict[Metric, float | None]
+    configuration: Configuration | None = None
+    """All of it: with its schedule, its groups by role and the like."""
+    means: dict[str, float | None]
     """Every metric that the workload measures."""
     steps: float | None
     """Taken by a run, on average."""
@@ -110,7 +113,8 @@ class Pair(Result):
 
 
 class Finding(Result):
-    code: FindingCode
+    code: FindingCode | str
+    """One of those listed, or the code of a remark that a run made."""
     message: str
     mend: str
     labels: list[str]
@@ -171,14 +175,39 @@ class LineSearchLimit(Result):
     last_rates: list[float]
 
 
-class WorkloadComparison(Result):
-    label: str
+class Ranked(Result):
+    """What a ranking is of."""
+
     workload: Workload
-    metric: Metric
-    higher_is_better: bool
-    selected_on: Metric
-    """The metric that chose each entry's configuration."""
-    target: dict[Metric, float] | None
+    metric: str
+    selected_on: str
+    """The metric that chose each configuration."""
+
+    @property
+    def measure(self) -> Metric:
+        """The declaration of `metric`."""
+        return self.metrics[self.metric]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """All that the workload measures, each with its direction and unit."""
+        return self.workload.metrics
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def higher_is_better(self) -> bool:
+        return self.measure.higher_is_better
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unit(self) -> Unit | None:
+        return self.measure.unit
+
+
+class WorkloadComparison(Ranked):
+    label: str
+    target: dict[str, float] | None
     verdict: str
     winner: str | None
     """The entry that is shown to beat every other."""

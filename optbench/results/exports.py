@@ -6,7 +6,6 @@ from pydantic import Field
 
 from optbench.results.curves import XAxis
 from optbench.spec.fields import Strict, Text
-from optbench.spec.job import Metric
 
 Format = Literal["csv", "parquet", "latex", "markdown", "html", "svg", "png", "pdf", "spec"]
 ChartName = Literal["curves", "layers", "sensitivity", "tuning", "boxes", "paths", "profiles"]
@@ -34,7 +33,7 @@ class ChartQuery(Strict):
     """Only the workload at this place, counted from 0."""
     label: Text | None = None
     """Only this entry, in a chart, `csv` or `parquet`."""
-    metric: Metric | None = None
+    metric: Text | None = None
     """What is compared, in place of the job's own metric."""
     x: XAxis = "steps"
     """What `curves` and `layers` run along."""

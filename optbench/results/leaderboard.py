@@ -1,8 +1,6 @@
 """The best that each optimizer has done on one workload, over all of a team's jobs."""
 
-from optbench.results.comparison import OverSeeds, Result
-from optbench.spec.job import Metric
-from optbench.spec.runs import Workload
+from optbench.results.comparison import OverSeeds, Ranked
 
 
 class LeaderboardRow(OverSeeds):
@@ -18,9 +16,5 @@ class LeaderboardRow(OverSeeds):
     hardware: list[str]
 
 
-class Leaderboard(Result):
-    workload: Workload
-    metric: Metric
-    higher_is_better: bool
-    selected_on: Metric
+class Leaderboard(Ranked):
     rows: list[LeaderboardRow]

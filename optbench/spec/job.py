@@ -28,9 +28,8 @@ from optbench.spec.fields import (
 from optbench.spec.runs import DeviceType, Keepsake, NoDecay, Precision, Role
 from optbench.spec.schedules import Schedule
 
-Metric = Literal["test_accuracy", "test_loss", "val_accuracy", "val_loss", "train_loss"]
 Priority = Literal["low", "normal", "high"]
-Target = Annotated[dict[Metric, Real], Field(min_length=1, max_length=1)]
+Target = Annotated[dict[Text, Real], Field(min_length=1, max_length=1)]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?([smhd])")
@@ -176,8 +175,8 @@ class JobSpec(Strict):
     """How many, counted from 0; or a list."""
     tune: Tune | None = None
     """Search each entry's ranges equally, then train its best on the final seeds."""
-    metric: Metric | None = None
-    """What the verdict compares; by default the first of these that a workload has."""
+    metric: Text | None = None
+    """What the verdict compares, such as `val_loss`; by default the workload's first metric."""
     baseline: Text | None = None
     """The label that the other entries are compared with; by default, every pair is."""
     device: Literal["auto", DeviceType] = "auto"

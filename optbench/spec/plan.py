@@ -13,7 +13,7 @@ from optbench.spec.entries import Candidate, EntryGrid, PlannedEntry
 from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.job import JobSpec, job_spec_of
 from optbench.spec.limits import Limits
-from optbench.spec.runs import Configuration, FunctionWorkload, ModelWorkload, RunSpec, Workload
+from optbench.spec.runs import Configuration, ModelWorkload, RunSpec, Workload
 from optbench.spec.workloads import PlannedWorkload, expand_workload, require_metric, workload_grid
 
 Phase = Literal["search", "final", "timing"]
@@ -51,7 +51,7 @@ class Plan(BaseModel):
         )
 
     def seeds_for(self, workload: Workload, phase: Phase) -> list[int]:
-        if isinstance(workload, FunctionWorkload):
+        if workload.is_exact:
             return [0]
         return self.search_seeds if phase == "search" else self.seeds
 

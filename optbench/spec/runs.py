@@ -43,6 +43,10 @@ class BatchedWorkload(Strict):
         raise NotImplementedError
 
     @property
+    def is_exact(self) -> bool:
+        return False
+
+    @property
     def examples_per_step(self) -> int:
         return self.train_size if self.batch_size == "full" else self.batch_size
 
@@ -115,6 +119,19 @@ class FunctionWorkload(Strict):
     @property
     def metrics(self) -> dict[str, Metric]:
         return measured([], [])
+
+    @property
+    def is_exact(self) -> bool:
+        """Nothing is random, so one run says all that there is to say."""
+        return True
+
+    @property
+    def held_out(self) -> dict[Split, int]:
+        return {}
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return 1
 
     @property
     def plugins(self) -> set[str]:

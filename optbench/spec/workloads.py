@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -12,8 +12,9 @@ from optbench.spec.catalog.models import DataShape, ModelInfo
 from optbench.spec.catalog.problems import ProblemInfo
 from optbench.spec.errors import SpecError, within
 from optbench.spec.fields import Named
-from optbench.spec.job import BatchFields, FunctionFields, Metric, ModelFields, ProblemFields
+from optbench.spec.job import BatchFields, FunctionFields, ModelFields, ProblemFields
 from optbench.spec.limits import Limits
+from optbench.spec.metrics import Metric, default_metric
 from optbench.spec.runs import FunctionWorkload, ModelWorkload, ProblemWorkload, Sourced, Workload
 
 EVALUATIONS = 20
@@ -24,18 +25,14 @@ Fields = TypeVar("Fields", bound=BatchFields)
 class PlannedWorkload(BaseModel):
     label: str
     workload: Workload
-    metric: Metric
-    target: dict[Metric, float] | None = None
+    metric: str
+    target: dict[str, float] | None = None
 
 
-def metrics_of(workload: Workload) -> list[Metric]:
-    """What a run of this workload measures, the default metric first."""
-    return cast(list[Metric], list(workload.metrics))
-
-
-def require_metric(workload: Workload, metric: str, field: str) -> None:
-    if metric not in (known := metrics_of(workload)):
-        raise SpecError(field, f"this workload has no {metric}; choose from {', '.join(known)}")
+def require_metric(workload: Workload, name: str, field: str) -> Metric:
+    if name not in (known := workload.metrics):
+        raise SpecError(field, f"this workload has no {name}; choose from {', '.join(known)}")
+    return known[name]
 
 
 def workload_grid(written: dict[str, Any], catalog: Catalog) -> Grid:
@@ -45,7 +42,7 @@ def workload_grid(written: dict[str, Any], catalog: Catalog) -> Grid:
 
 
 def expand_workload(
-    grid: Grid, metric: Metric | None, catalog: Catalog, limits: Limits
+    grid: Grid, metric: str | None, catalog: Catalog, limits: Limits
 ) -> Iterator[tuple[PlannedWorkload, dict[str, Any]]]:
     """Each point of the grid, and how a spec would write it with every default filled in."""
     for written, varied in grid.points():
@@ -68,7 +65,7 @@ def expand_workload(
         planned = PlannedWorkload(
             label=label,
             workload=workload,
-            metric=metric or metrics_of(workload)[0],
+            metric=metric or default_metric(workload.metrics).name,
             target=fields.target,
         )
         yield planned, fields.model_dump(mode="json", exclude_none=True) | {"label": label}

@@ -8,7 +8,10 @@ from optbench.analysis.verdict.comparison import compare
 from optbench.results.jobs import Cost, JobRun
 from optbench.results.progress import Points
 from optbench.spec.catalog.lookup import Catalog
+from optbench.spec.catalog.problems import ProblemInfo, ProblemOutline
+from optbench.spec.fields import Strict
 from optbench.spec.limits import Limits
+from optbench.spec.metrics import Metric
 from optbench.spec.plan import make_plan
 from optbench.tuning.stages import next_stage
 
@@ -18,6 +21,16 @@ DIVERGED = {"state": "diverged", "stop_reason": "non_finite_loss", "steps": 7}
 FAILED = {"state": "failed", "stop_reason": None, "error": "Traceback\nKeyError: 'x'", "steps": 0}
 RUNNING = {"state": "running", "stop_reason": None, "steps": 40}
 
+VAE = {"problem": "vae", "batch_size": 10, "steps": 100, "eval_every": 20}
+
+_metrics = [
+    Metric(name="elbo", better="higher"),
+    Metric(name="miss", better="lower", unit="fraction"),
+]
+_outline = ProblemOutline(train_size=200, validation_size=50, test_size=50, metrics=_metrics)
+CATALOG = Catalog()
+CATALOG.problems["vae"] = ProblemInfo("vae", "", Strict, _outline, source="0" * 32)
+
 _ids = itertools.count()
 
 
@@ -25,7 +38,7 @@ def planned(optimizers, workload=DIGITS, **fields):
     """`optimizers` may map labels to Adam's hyperparameters."""
     if isinstance(optimizers, dict):
         optimizers = [{"name": "adam", "label": label} | own for label, own in optimizers.items()]
-    return make_plan({"workload": workload, "optimizers": optimizers} | fields, Catalog(), Limits())
+    return make_plan({"workload": workload, "optimizers": optimizers} | fields, CATALOG, Limits())
 
 
 def accuracy(test, val=None):

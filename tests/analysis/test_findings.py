@@ -85,6 +85,28 @@ def test_a_finding_is_raised_where_it_applies(code, entries, outcome, fields, sa
     assert says in raised if says else not raised
 
 
+def test_each_failed_entry_has_its_own_cause_and_a_constructor_its_wrapper():
+    hint = "To wrap it:\n    def make(params):\n        return Mine(params, rank=4)"
+    errors = {"a": "Traceback\nKeyError: 'x'", "b": f"Traceback\nTypeError: no rank\n\n{hint}"}
+    [result] = compared(ONE_EACH, lambda run: FAILED | {"error": errors[run.label]}).workloads
+    assert [(each.message, each.mend) for each in result.findings] == [
+        ("Of a, 5 runs failed (KeyError: 'x').", "Mend the cause, then retry the job."),
+        ("Of b, 5 runs failed (TypeError: no rank).", hint),
+    ]
+
+
+def test_each_distinct_remark_is_one_finding_for_the_entries_that_made_it():
+    idle = {"code": "never_called", "message": "`update_hessian` was never called.", "mend": "Do."}
+    empty = {"code": "no_parameters", "message": "adamw got no parameters.", "mend": "Drop it."}
+    remarks = {"a": [idle, empty], "b": [idle], "c": []}
+    entries = {label: {} for label in remarks}
+    [result] = compared(entries, lambda run: SOUND(run) | {"remarks": remarks[run.label]}).workloads
+    assert [(each.code, each.labels, each.message) for each in result.findings] == [
+        ("never_called", ["a", "b"], "a and b: `update_hessian` was never called."),
+        ("no_parameters", ["a"], "a: adamw got no parameters."),
+    ]
+
+
 def test_configurations_that_failed_are_no_part_of_a_budget():
     def outcome(run):
         return FAILED if run.config == "b lr=0.1" else SOUND(run)

@@ -20,6 +20,20 @@ def runs(optimizer, config, tests, val=0.5, state="succeeded", source=None):
     ]
 
 
+def finished(run):
+    return FinishedRun(
+        run.optimizer,
+        run.source,
+        run.config,
+        run.config,
+        run.seed,
+        run.state,
+        run.summary,
+        "cpu",
+        run.id,
+    )
+
+
 def rows(*groups):
     workload = planned(["adam"])[0].workloads[0].workload
     return leaderboard(workload, (run for group in groups for run in group)).rows

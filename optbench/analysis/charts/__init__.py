@@ -11,6 +11,7 @@ from optbench.analysis.charts.panels import Panel, assemble
 from optbench.analysis.charts.source import Source
 from optbench.results.exports import ChartName, ChartQuery
 from optbench.results.jobs import Series
+from optbench.spec.series import SeriesInfo
 
 __all__ = ["Source", "draw", "draw_series"]
 
@@ -30,6 +31,6 @@ def draw(source: Source) -> dict[str, Any]:
     return assemble(_CHARTS[source.query.chart](source), source.query)
 
 
-def draw_series(series: Series, colour: str, query: ChartQuery) -> dict[str, Any]:
+def draw_series(series: Series, info: SeriesInfo, colour: str, query: ChartQuery) -> dict[str, Any]:
     """One run's own series."""
-    return assemble([traces.alone(series, colour, query)], query)
+    return assemble([traces.alone(series, info, colour, query)], query)

@@ -10,9 +10,8 @@ import altair as alt
 from optbench.analysis.charts.panels import INK, Layers, Row
 from optbench.analysis.charts.source import Source
 from optbench.analysis.reports.palette import COLOURS, entry_colours
-from optbench.analysis.reports.titles import title_of
 from optbench.analysis.verdict.scores import survivors
-from optbench.spec.runs import FunctionWorkload
+from optbench.spec.series import SeriesInfo
 
 # Values that span more than this factor get a log axis.
 WIDE_RANGE = 50
@@ -46,16 +45,15 @@ class Scale(NamedTuple):
         return None if value is None or (self.is_log and value <= 0) else value
 
 
-def scale_for(series: str, values: Iterable[float | None], asked: str, pixels: int) -> Scale:
+def scale_for(series: SeriesInfo, values: Iterable[float | None], asked: str, pixels: int) -> Scale:
     known = survivors(values)
     positive = [value for value in known if value > 0]
     is_log = bool(positive) and (asked == "log" or (asked == "auto" and _suits_log(series, known)))
     shown = positive if is_log else known
     low, high = min(shown, default=0.0), max(shown, default=1.0)
     ticks = max(pixels // 45, 3)
-    axis: dict[str, Any] = (
-        {"format": "~%"} if series.endswith("accuracy") else {"labelExpr": _NUMBER}
-    )
+    in_percent = series.metric and series.metric.is_fraction
+    axis: dict[str, Any] = {"format": "~%"} if in_percent else {"labelExpr": _NUMBER}
     axis |= (
         {"values": _log_ticks(low, high, ticks)}
         if is_log and high > 4 * low
@@ -67,13 +65,13 @@ def scale_for(series: str, values: Iterable[float | None], asked: str, pixels: i
         scale["domain"] = [low, high]
     elif low:
         scale["domain"] = sorted([0.9 * low, 1.1 * low])
-    return Scale(is_log, low, high, {"title": title_of(series), "axis": axis, "scale": scale})
+    return Scale(is_log, low, high, {"title": series.title, "axis": axis, "scale": scale})
 
 
-def _suits_log(series: str, values: list[float]) -> bool:
-    if min(values) < 0 or series.endswith("accuracy"):
+def _suits_log(series: SeriesInfo, values: list[float]) -> bool:
+    if min(values) < 0 or series.scale == "linear":
         return False
-    return series.partition("/")[0] == "lr" or max(values) > WIDE_RANGE * min(filter(None, values))
+    return series.scale == "log" or max(values) > WIDE_RANGE * min(filter(None, values))
 
 
 def _log_ticks(low: float, high: float, most: int) -> list[float]:
@@ -96,7 +94,7 @@ def key_for(source: Source, label_of: Mapping[str, str] | None = None, lines: bo
     label_of = label_of or {label: label for label in source.labels}
     colours = entry_colours(source.plan)
     # On a test function entries often take the very same steps, and solid lines would hide that.
-    is_exact = all(isinstance(each.workload, FunctionWorkload) for each in source.plan.workloads)
+    is_exact = all(each.workload.is_exact for each in source.plan.workloads)
     solid = 1 if is_exact else len(COLOURS)
     turns = Counter({label: place // solid for place, label in enumerate(colours)})
     dashes = []
@@ -136,8 +134,8 @@ def crosses(key: Key, rows: list[Row], *channels: Any, y: Any) -> Layers:
     return [(marks.encode(key.colour, *channels, y=y, tooltip=tip), rows), (note, rows[:1])]
 
 
-def worst_edge(series: str) -> Any:
-    return alt.value("height" if series.endswith("accuracy") else 0)
+def worst_edge(series: SeriesInfo) -> Any:
+    return alt.value("height" if series.metric and series.metric.higher_is_better else 0)
 
 
 def tooltip(x: str, y: str) -> list[alt.Tooltip]:

@@ -17,12 +17,11 @@ from optbench.analysis.charts.encodings import (
 )
 from optbench.analysis.charts.panels import INK, Layers, Panel, Row
 from optbench.analysis.charts.source import Source
-from optbench.analysis.reports.titles import title_of
 from optbench.analysis.verdict.robustness import is_number
 from optbench.analysis.verdict.scores import grouped, scores
 from optbench.results.comparison import WorkloadComparison
 from optbench.spec.errors import SpecError, unknown
-from optbench.spec.runs import FunctionWorkload
+from optbench.spec.series import SERIES, SeriesInfo, series_info
 
 MOST_TICKS = 8
 
@@ -110,7 +109,9 @@ def _hyperparameter_axis(name: str, rows: list[Row], width: int) -> alt.X:
     values = [row["x"] for row in rows]
     if all(map(is_number, values)):
         asked = "auto" if min(values) > 0 else "linear"
-        options = scale_for(name, values, asked, width * 2 // 3).options
+        options = scale_for(
+            SERIES.get(name, SeriesInfo(name)), values, asked, width * 2 // 3
+        ).options
         if len(grid := sorted(set(values))) <= MOST_TICKS:
             options["axis"] |= {"values": grid, "tickCount": 100, "labelOverlap": "greedy"}
         return alt.X("x:Q", **options).title(name)
@@ -124,12 +125,12 @@ def _metric_along(
 ) -> Layers:
     key = key_for(source, {row["name"]: row["name"] for row in rows}, joined)
     y, placed, diverged = _metric_axis(source, compared, rows)
-    tips = tooltip("at", title_of(compared.metric))
+    tips = tooltip("at", compared.measure.title)
     dots = alt.Chart().mark_circle(size=36, opacity=1 if joined else 0.75)
     return [
         (alt.Chart().mark_line().encode(x, y, *key), placed if joined else []),
         (dots.encode(x, y, key.colour, tooltip=tips), placed),
-        *crosses(key, diverged, x, y=worst_edge(compared.metric)),
+        *crosses(key, diverged, x, y=worst_edge(_series(compared))),
     ]
 
 
@@ -140,7 +141,7 @@ def _metric_axis(
     values, asked = [row["y"] for row in rows], source.query.scale
     # Reaching exactly 0 is the best result, and must not fall off a log axis.
     asked = "linear" if asked == "auto" and 0 in values else asked
-    scale = scale_for(compared.metric, values, asked, source.query.height)
+    scale = scale_for(_series(compared), values, asked, source.query.height)
     placed = [row | {"y": scale.place(row["y"])} for row in rows]
     return (
         alt.Y(field="y", type="quantitative", **scale.options),
@@ -149,11 +150,15 @@ def _metric_axis(
     )
 
 
+def _series(compared: WorkloadComparison) -> SeriesInfo:
+    return series_info(compared.metric, compared.metrics)
+
+
 def _family(source: Source, index: int) -> Any:
     workload = source.plan.workloads[index].workload
-    if isinstance(workload, FunctionWorkload):
+    if workload.is_exact:
         return index
-    return workload.model_dump_json(include={"model", "dataset"})
+    return workload.model_dump_json(include={"model", "dataset", "problem"})
 
 
 def _final_values(source: Source, index: int) -> Iterator[tuple[str, float | None]]:
@@ -166,7 +171,7 @@ def _final_values(source: Source, index: int) -> Iterator[tuple[str, float | Non
     for label in source.labels:
         runs = by_label.get(label, [])
         shown = [run for run in runs if source.configs == "all" or run.config == best[label]]
-        yield from ((label, value) for value in scores(shown, compared.metric))
+        yield from ((label, value) for value in scores(shown, compared.measure))
 
 
 def _boxes(
@@ -186,14 +191,14 @@ def _boxes(
     size = min(0.55 * source.query.width / len(groups) / len(source.labels), 44)
     at = alt.Chart().encode(x, offset)
     summaries = list(map(_quartiles, grouped(placed, lambda row: (row["x"], row["name"])).values()))
-    tips = tooltip(title or "workload", title_of(compared.metric))
+    tips = tooltip(title or "workload", compared.measure.title)
     box = at.mark_bar(size=size, opacity=0.35)
     return [
         (at.mark_rule(color=INK, opacity=0.5).encode(_of(y, "low"), y2="high"), summaries),
         (box.encode(_of(y, "first"), key.colour, y2="third"), summaries),
         (at.mark_tick(color=INK, size=size, thickness=1.5, opacity=1).encode(y), summaries),
         (at.mark_circle(size=22, opacity=0.9).encode(y, key.colour, tooltip=tips), placed),
-        *crosses(key, diverged, x, offset, y=worst_edge(compared.metric)),
+        *crosses(key, diverged, x, offset, y=worst_edge(_series(compared))),
     ]
 
 

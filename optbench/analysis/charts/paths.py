@@ -17,6 +17,7 @@ from optbench.results.jobs import JobRun
 from optbench.spec.catalog.surfaces import surface_of
 from optbench.spec.errors import SpecError
 from optbench.spec.runs import FunctionWorkload
+from optbench.spec.series import SeriesInfo
 
 GRID_SIZE = 121
 LEVELS = 14
@@ -101,7 +102,7 @@ def _map(source: Source, workload: FunctionWorkload, walked: list[tuple[JobRun, 
 
 
 def _axis(title: str, low: float, high: float, pixels: int) -> dict[str, Any]:
-    axis = scale_for(title, [low, high], "linear", pixels).options["axis"]
+    axis = scale_for(SeriesInfo(title), [low, high], "linear", pixels).options["axis"]
     frame = {"grid": False, "domain": True, "ticks": True}
     scale = {"domain": [low, high], "nice": False, "zero": False}
     return {"title": title, "axis": axis | frame, "scale": scale}

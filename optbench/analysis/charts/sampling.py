@@ -16,9 +16,9 @@ from optbench.analysis.verdict.scores import grouped, survivors
 from optbench.results.curves import Curve, CurveQuery
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
-from optbench.spec.runs import ModelWorkload
+from optbench.spec.runs import BatchedWorkload
+from optbench.spec.series import SeriesInfo, series_info
 
-NOISY = ("train_loss", "grad_norm")
 POINTS_A_PANEL = 12_000
 POINTS_A_CURVE = 600
 UNEQUAL_LENGTHS = 100
@@ -39,6 +39,10 @@ class Sampler:
         return [run for run in self.source.asked_runs if run.workload_index == self.workload]
 
     @property
+    def info(self) -> SeriesInfo:
+        return series_info(self.series, self.source.plan.workloads[self.workload].workload.metrics)
+
+    @property
     def is_log(self) -> bool:
         """Whether steps go on a log axis."""
         if (asked := self.source.query.x_scale) != "auto":
@@ -53,7 +57,7 @@ class Sampler:
             self.source.plan.workloads[self.workload].workload,
             self.source.query.smooth,
         )
-        noisy = workload if self.series in NOISY and isinstance(workload, ModelWorkload) else None
+        noisy = workload if self.info.noisy and isinstance(workload, BatchedWorkload) else None
         found = self.curves(noisy.eval_every if noisy and smooth else 1)
         if smooth or self.is_log or not (noisy and any(curve.downsampled for curve in found)):
             return found, found

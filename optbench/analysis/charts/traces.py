@@ -20,11 +20,11 @@ from optbench.analysis.charts.encodings import (
 from optbench.analysis.charts.panels import Layers, Panel, Row
 from optbench.analysis.charts.sampling import Sampler
 from optbench.analysis.charts.source import Source
-from optbench.analysis.reports.titles import title_of
 from optbench.results.curves import Curve
 from optbench.results.exports import ChartQuery
 from optbench.results.jobs import Series
 from optbench.spec.errors import SpecError, unknown
+from optbench.spec.series import SeriesInfo
 
 MOST_LAYERS = 12
 MOST_DOTS = 30
@@ -53,8 +53,8 @@ def layers(source: Source) -> Iterator[Panel]:
                 yield Panel(title, [_by_layer(sampler, found)])
 
 
-def alone(series: Series, colour: str, query: ChartQuery) -> Panel:
-    scale = scale_for(series.name, series.value, query.scale, query.height)
+def alone(series: Series, info: SeriesInfo, colour: str, query: ChartQuery) -> Panel:
+    scale = scale_for(info, series.value, query.scale, query.height)
     rows = [
         {"name": series.name, "x": step, "y": scale.place(value)}
         for step, value in zip(series.step, series.value, strict=True)
@@ -66,10 +66,10 @@ def alone(series: Series, colour: str, query: ChartQuery) -> Panel:
 
 
 def _banded(sampler: Sampler, lines: list[Curve], bands: list[Curve]) -> Layers:
-    source, series = sampler.source, sampler.series
+    source, series = sampler.source, sampler.info
     key = key_for(source, {curve.config: curve.label for curve in lines})
     scale, x = _scale(source, series, bands), _x_axis(sampler, [*lines, *bands])
-    y, tips = alt.Y("y:Q", **scale.options), tooltip(source.query.x, title_of(series))
+    y, tips = alt.Y("y:Q", **scale.options), tooltip(source.query.x, series.title)
 
     def rows(found: Iterable[Curve]) -> list[Row]:
         return [row for curve in found for row in _rows(curve.config, curve, scale)]
@@ -93,7 +93,7 @@ def _banded(sampler: Sampler, lines: list[Curve], bands: list[Curve]) -> Layers:
     ]
 
 
-def _scale(source: Source, series: str, found: Sequence[Curve]) -> Scale:
+def _scale(source: Source, series: SeriesInfo, found: Sequence[Curve]) -> Scale:
     """A seed on its way to infinity leaves the panel, and does not flatten the other curves."""
     sound = [curve for curve in found if not curve.diverged and curve.x] or found
     values = [value for curve in sound for value in (*curve.low, *curve.high)]
@@ -106,7 +106,9 @@ def _x_axis(sampler: Sampler, found: Sequence[Curve]) -> alt.X:
     if not sampler.is_log:
         return counting_axis(query.x, query.width, whole=query.x != "epochs")
     along = [x for curve in found for x in (*curve.x, *(end.x for end in curve.diverged))]
-    return alt.X("x:Q", **scale_for(query.x, along, "log", query.width * 2 // 3).options)
+    return alt.X(
+        "x:Q", **scale_for(SeriesInfo(query.x), along, "log", query.width * 2 // 3).options
+    )
 
 
 def _rows(name: str, curve: Curve, scale: Scale) -> Iterator[Row]:
@@ -141,13 +143,13 @@ def _natural_order(name: str) -> str:
 
 def _by_layer(sampler: Sampler, found: dict[str, Curve]) -> tuple[alt.Chart, list[Row]]:
     source = sampler.source
-    scale, names = _scale(source, "lr", list(found.values())), list(found)
+    scale, names = _scale(source, sampler.info, list(found.values())), list(found)
     shades = alt.Scale(domain=names, scheme=alt.SchemeParams("viridis", extent=[0.05, 1]))
     marks = alt.Chart().mark_line(clip=True, strokeWidth=1.2)
     chart = marks.encode(
         _x_axis(sampler, list(found.values())),
         alt.Y("y:Q", **scale.options),
         alt.Color("name:O", scale=shades, legend=legend_for(names, source.query.width)),
-        tooltip=tooltip(source.query.x, title_of("lr")),
+        tooltip=tooltip(source.query.x, sampler.info.title),
     )
     return chart, [row for name, curve in found.items() for row in _rows(name, curve, scale)]

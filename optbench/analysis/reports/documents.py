@@ -1,12 +1,13 @@
 """A comparison as LaTeX or Markdown. Whatever a user named stays text in both."""
 
 import re
+import textwrap
 import unicodedata
 from collections.abc import Iterator
 
 from optbench.analysis.reports import sections
 from optbench.analysis.reports.sections import Section
-from optbench.results.comparison import Comparison, WorkloadComparison
+from optbench.results.comparison import Comparison, Finding, WorkloadComparison
 
 MOST_PAIRS = 200
 
@@ -49,8 +50,7 @@ def to_markdown(name: str, comparison: Comparison) -> str:
         if len(comparison.workloads) > 1:
             blocks.append(_markdown(compared.verdict))
         blocks += map(_markdown_table, tables_of(compared).values())
-        notes = (f"- {_markdown(f'{each.message} {each.mend}')}" for each in compared.findings)
-        blocks.append("\n".join(notes))
+        blocks.append("\n".join(map(_markdown_finding, compared.findings)))
     if len(comparison.workloads) > 1 and comparison.profiles:
         blocks += ["## Across workloads", _markdown_table(sections.scores(comparison.profiles))]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -82,6 +82,13 @@ def _grid(table: Section) -> tuple[list[bool], list[list[str]]]:
 
 def _markdown(text: str) -> str:
     return _LIST_MARK.sub(r"\1\\\2", _MARKDOWN.sub(r"\\\g<0>", _one_line(text)))
+
+
+def _markdown_finding(finding: Finding) -> str:
+    """A mend's further lines are code."""
+    mend, *code = finding.mend.splitlines() or [""]
+    block = "\n\n" + textwrap.indent("\n".join(code), " " * 6) if code else ""
+    return f"- {_markdown(f'{finding.message} {mend}')}{block}"
 
 
 def _markdown_table(table: Section) -> str:

@@ -3,9 +3,8 @@
 import json
 from typing import NamedTuple
 
-from optbench.analysis.reports.wording import counted, metric_name, value_text
+from optbench.analysis.reports.wording import counted, value_text
 from optbench.results.comparison import LineSearchLimit, Pair, Profile, Standing, WorkloadComparison
-from optbench.spec.runs import FunctionWorkload
 
 MOST_PAIRS = 10
 MOST_BUDGETS = 6
@@ -25,12 +24,12 @@ def facts(compared: WorkloadComparison, tuned: bool) -> str:
     """What a reader needs beside the workload's name."""
     seeds = max(len(row.seeds) for row in compared.ranking)
     known = [counted(compared.workload.steps, "step")]
-    if isinstance(compared.workload, FunctionWorkload):
+    if compared.workload.is_exact:
         known[0] = f"up to {known[0]}"
     elif seeds:
         known.append(counted(seeds, "fresh seed" if tuned else "seed"))
     if any(row.budget > 1 for row in compared.ranking):
-        known.append(f"chosen on {metric_name(compared.selected_on)}")
+        known.append(f"chosen on {compared.metrics[compared.selected_on].title}")
     return ", ".join(known)
 
 
@@ -40,9 +39,9 @@ def ranking(compared: WorkloadComparison) -> Section:
     columns = {
         "#": [str(row.rank or NOTHING) for row in rows],
         "<entry": [row.config or row.label for row in rows],
-        metric_name(compared.metric) + margin: [_mean(row, compared) for row in rows],
+        compared.measure.title + margin: [_mean(row, compared) for row in rows],
     }
-    if isinstance(compared.workload, FunctionWorkload):
+    if compared.workload.is_exact:
         columns["steps"] = [_number(row.steps, ",.0f") for row in rows]
     columns["passes"] = [_number(row.passes, ",.0f") for row in rows]
     if any(row.budget > 1 for row in rows):
@@ -53,12 +52,12 @@ def ranking(compared: WorkloadComparison) -> Section:
 
 def pairs(compared: WorkloadComparison, most: int = MOST_PAIRS) -> Section:
     """Empty for a test function, whose ranking is exact."""
-    judged = [] if isinstance(compared.workload, FunctionWorkload) else compared.pairs
+    judged = [] if compared.workload.is_exact else compared.pairs
     rows = [
         [f"{pair.a} − {pair.b}", _gap(pair, compared), _p(pair), _verdict(pair)]
         for pair in judged[:most]
     ]
-    unit = "points" if compared.higher_is_better else "gap"
+    unit = "points" if compared.measure.is_fraction else "gap"
     more = len(judged) - len(rows)
     note = f"and {counted(more, 'more pair')}" if more else None
     return Section(["<a − b", f"{unit} ± 95%", "Holm p", "verdict"], rows, note)
@@ -77,7 +76,7 @@ def sensitivity(compared: WorkloadComparison) -> Section:
         for axis in entry.sensitivity
         if 1 < len(axis.values) <= MOST_VALUES
     ]
-    return Section(["<grid", f"<{metric_name(compared.metric)} at each value"], rows)
+    return Section(["<grid", f"<{compared.measure.title} at each value"], rows)
 
 
 def expected_best(compared: WorkloadComparison) -> Section:
@@ -97,8 +96,8 @@ def expected_best(compared: WorkloadComparison) -> Section:
 
 
 def costs(compared: WorkloadComparison) -> Section:
-    targets = (compared.target or {}).items()
-    goal = "".join(f"{metric_name(name)} of {value_text(value, name)}" for name, value in targets)
+    targets = [(compared.metrics[name], value) for name, value in (compared.target or {}).items()]
+    goal = "".join(f"{metric.title} of {value_text(value, metric)}" for metric, value in targets)
     rows = [
         [
             row.label,
@@ -149,19 +148,19 @@ def _range(low: str, high: str) -> str:
 def _brief(mean: float | None, compared: WorkloadComparison) -> str:
     if mean is None:
         return "diverged"
-    return f"{mean:.1%}" if compared.higher_is_better else f"{mean:.3g}"
+    return f"{mean:.1%}" if compared.measure.is_fraction else f"{mean:.3g}"
 
 
 def _margin(of: Standing | Pair, compared: WorkloadComparison) -> str:
     if of.interval is None:
         return ""
     half = (of.interval[1] - of.interval[0]) / 2
-    return f" ± {100 * half:.2f}" if compared.higher_is_better else f" ± {half:.2g}"
+    return f" ± {100 * half:.2f}" if compared.measure.is_fraction else f" ± {half:.2g}"
 
 
 def _mean(row: Standing, compared: WorkloadComparison) -> str:
     if row.mean is not None:
-        return value_text(row.mean, compared.metric) + _margin(row, compared)
+        return value_text(row.mean, compared.measure) + _margin(row, compared)
     if not row.seeds:
         return "no result"
     return f"{row.diverged} of {len(row.seeds)} diverged" if len(row.seeds) > 1 else "diverged"
@@ -181,7 +180,7 @@ def _spread(row: Standing, compared: WorkloadComparison) -> str:
 def _gap(pair: Pair, compared: WorkloadComparison) -> str:
     if pair.mean is None:
         return NOTHING
-    gap = f"{100 * pair.mean:+.2f}" if compared.higher_is_better else f"{pair.mean:+.3g}"
+    gap = f"{100 * pair.mean:+.2f}" if compared.measure.is_fraction else f"{pair.mean:+.3g}"
     return gap + _margin(pair, compared)
 
 

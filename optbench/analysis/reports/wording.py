@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from optbench.analysis.verdict.scores import higher_is_better
-from optbench.spec.job import Metric
+from optbench.spec.metrics import Metric
 
 MOST_NAMED = 4
 
@@ -19,13 +18,9 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def metric_name(metric: Metric) -> str:
-    return metric.replace("val_", "validation ").replace("train_", "training ").replace("_", " ")
-
-
 def value_text(value: float, metric: Metric) -> str:
-    return f"{value:.2%}" if higher_is_better(metric) else f"{value:.4g}"
+    return f"{value:.2%}" if metric.is_fraction else f"{value:.4g}"
 
 
 def gap_text(gap: float, metric: Metric) -> str:
-    return f"{100 * abs(gap):.2f} points" if higher_is_better(metric) else f"{abs(gap):.3g}"
+    return f"{100 * abs(gap):.2f} points" if metric.is_fraction else f"{abs(gap):.3g}"

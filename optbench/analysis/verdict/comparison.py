@@ -12,7 +12,6 @@ from optbench.analysis.verdict.pairs import pairs
 from optbench.analysis.verdict.robustness import robustness, spread
 from optbench.analysis.verdict.scores import (
     badness,
-    higher_is_better,
     mean_of_all,
     over_seeds,
     ranks,
@@ -28,25 +27,20 @@ from optbench.results.comparison import (
 )
 from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.errors import SpecError, unknown
-from optbench.spec.job import Metric
 from optbench.spec.plan import Plan
-from optbench.spec.workloads import metrics_of, require_metric
 
 
 def compare(
     plan: Plan,
     runs: Sequence[JobRun],
     read: ReadSeries,
-    metric: Metric | None = None,
+    metric: str | None = None,
     baseline: str | None = None,
 ) -> Comparison:
     """The verdict on what has finished. `metric` and `baseline` default to the job's own."""
     labels = [entry.label for entry in plan.entries]
     if baseline is not None and baseline not in labels:
         raise SpecError("baseline", unknown("label", baseline, labels))
-    if metric is not None:
-        for planned in plan.workloads:
-            require_metric(planned.workload, metric, "metric")
     baseline = baseline or plan.spec.baseline
     held = list(contests(plan, runs, metric))
     workloads = [_workload_comparison(contest, baseline, read) for contest in held]
@@ -79,9 +73,8 @@ def _workload_comparison(
     return WorkloadComparison(
         label=contest.planned.label,
         workload=contest.planned.workload,
-        metric=contest.metric,
-        higher_is_better=higher_is_better(contest.metric),
-        selected_on=contest.selected_on,
+        metric=contest.metric.name,
+        selected_on=contest.selected_on.name,
         target=contest.planned.target,
         verdict=workload_verdict(contest, ranking, judged, baseline),
         winner=winner_of(ranking, judged),
@@ -107,7 +100,7 @@ def _standing(
     contest: Contest, contender: Contender, rank: int, tuning: Robustness, cost: TargetCost | None
 ) -> Standing:
     chosen, results = contender.chosen, contender.results
-    measured = metrics_of(contest.planned.workload)
+    measured = contest.metrics.values()
     return Standing(
         **over_seeds(results, contest.metric),
         rank=rank if results else None,
@@ -116,7 +109,8 @@ def _standing(
         config=chosen.config if chosen else None,
         varied=chosen.varied if chosen else {},
         hyperparameters=chosen.hyperparameters if chosen else {},
-        means={metric: mean_of_all(scores(results, metric)) for metric in measured},
+        configuration=chosen.configuration if chosen else None,
+        means={metric.name: mean_of_all(scores(results, metric)) for metric in measured},
         steps=mean_of_all([run.steps for run in results]),
         passes=mean_passes(results),
         budget=len(contender.tried),

@@ -11,16 +11,14 @@ from optbench.analysis.verdict.scores import (
     grouped,
     mean_of_all,
     scores_by_seed,
-    selection_metric,
     with_results,
 )
 from optbench.analysis.verdict.statistics import sample
 from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.entries import PlannedEntry
-from optbench.spec.job import Metric
+from optbench.spec.metrics import Metric, selection_metric
 from optbench.spec.plan import Plan
-from optbench.spec.runs import FunctionWorkload
-from optbench.spec.workloads import PlannedWorkload
+from optbench.spec.workloads import PlannedWorkload, require_metric
 
 # In standard errors of its paired gap to the best.
 CLEARLY_WORSE = 4
@@ -68,21 +66,29 @@ class Contest:
 
     @property
     def exact(self) -> bool:
-        """Nothing is random, so one run says all that there is to say."""
-        return isinstance(self.planned.workload, FunctionWorkload)
+        return self.planned.workload.is_exact
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        return self.planned.workload.metrics
+
+    @property
+    def runs(self) -> list[JobRun]:
+        return [run for contender in self.contenders for run in contender.runs]
 
     @property
     def results(self) -> list[JobRun]:
         return [run for contender in self.contenders for run in contender.results]
 
 
-def contests(plan: Plan, runs: Sequence[JobRun], metric: Metric | None = None) -> Iterator[Contest]:
+def contests(plan: Plan, runs: Sequence[JobRun], metric: str | None = None) -> Iterator[Contest]:
     by_entry = grouped(runs, lambda run: (run.workload_index, run.label))
     tuned = plan.spec.tune is not None
     for index, planned in enumerate(plan.workloads):
-        compared_on = metric or planned.metric
+        compared_on = require_metric(planned.workload, metric or planned.metric, "metric")
+        metrics = planned.workload.metrics
         # A search has already chosen, whichever metric is asked about afterwards.
-        selected_on = selection_metric(planned.workload, planned.metric if tuned else compared_on)
+        selected_on = selection_metric(metrics, metrics[planned.metric] if tuned else compared_on)
         seeds = plan.seeds_for(planned.workload, "final")
         contest = Contest(index, planned, compared_on, selected_on, tuned, seeds, [])
         for entry in plan.entries:

@@ -1,24 +1,23 @@
 """The audit: what a careful referee would ask about a comparison, and the mend for each."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from optbench.analysis.reports.wording import counted, listed, metric_name
+from optbench.analysis.reports.wording import counted, listed
 from optbench.analysis.series import ReadSeries, learning_curves
 from optbench.analysis.verdict.contenders import Contender, Contest
 from optbench.analysis.verdict.minima import SAME_LOSS
 from optbench.analysis.verdict.robustness import is_number
-from optbench.analysis.verdict.scores import badness, score, scores
+from optbench.analysis.verdict.scores import badness, grouped, score, scores
 from optbench.analysis.verdict.statistics import mean
 from optbench.results.comparison import Finding, Pair
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
 from optbench.spec.axes.spaces import Axis, Choice, LogUniform
-from optbench.spec.job import Metric
+from optbench.spec.metrics import TRAIN_LOSS, VAL_LOSS
 
 FEWEST_SEEDS = 3
 USUAL_SEEDS = 5
@@ -26,12 +25,16 @@ USUAL_SEEDS = 5
 EDGE = 0.1
 # Still improving: on most seeds, the loss fell by this share in the last fifth of the budget.
 LATE_GAIN = 0.02
+# Follows the error of a constructor that could not be called, and comes before some code.
+WRAP_HINT = "\n\nTo wrap it:"
 
 
 def findings(contest: Contest, pairs: list[Pair], read: ReadSeries) -> list[Finding]:
     """The gravest first."""
     return [
-        *_incomplete(contest),
+        *_failed(contest),
+        *_cancelled(contest),
+        *_remarks(contest),
         *_diverged(contest),
         *_unequal_budgets(contest),
         *_reused_seeds(contest),
@@ -42,22 +45,42 @@ def findings(contest: Contest, pairs: list[Pair], read: ReadSeries) -> list[Find
     ]
 
 
-def _incomplete(contest: Contest) -> Iterator[Finding]:
-    runs = [run for contender in contest.contenders for run in contender.runs]
-    lost = [run for run in runs if run.state in ("failed", "cancelled")]
-    if lost:
+def _failed(contest: Contest) -> Iterator[Finding]:
+    """Each entry's first failure stands for it. Entries that failed alike share a finding."""
+    failed = grouped((run for run in contest.runs if run.state == "failed"), lambda run: run.label)
+    for (cause, mend), alike in grouped(failed.values(), lambda own: _diagnosis(own[0])).items():
+        labels, runs = [own[0].label for own in alike], counted(sum(map(len, alike)), "run")
+        message = f"Of {listed(labels)}, {runs} failed{f' ({cause})' if cause else ''}."
+        yield Finding(code="incomplete", message=message, mend=mend, labels=labels)
+
+
+def _diagnosis(run: JobRun) -> tuple[str, str]:
+    """The last line of its error, and the mend."""
+    error, hint, code = (run.error or "").partition(WRAP_HINT)
+    cause = error.strip().rpartition("\n")[2][:300]
+    return cause, (hint + code).strip() or "Mend the cause, then retry the job."
+
+
+def _cancelled(contest: Contest) -> Iterator[Finding]:
+    if lost := [run for run in contest.runs if run.state == "cancelled"]:
         labels = list(dict.fromkeys(run.label for run in lost))
-        verbs = {"failed": "failed", "cancelled": "did not finish"}
-        states = Counter(verbs[run.state] for run in lost)
-        what = listed([f"{counted(number, 'run')} {verb}" for verb, number in states.items()])
-        error = next((run.error.strip() for run in lost if run.error and run.error.strip()), None)
-        cause = f" ({error.splitlines()[-1][:200]})" if error else ""
         yield Finding(
             code="incomplete",
-            message=f"Of {listed(labels)}, {what}{cause}.",
-            mend="Mend the cause, then retry the job." if error else "Retry the job.",
+            message=f"Of {listed(labels)}, {counted(len(lost), 'run')} did not finish.",
+            mend="Retry the job.",
             labels=labels,
         )
+
+
+def _remarks(contest: Contest) -> Iterator[Finding]:
+    made = dict.fromkeys(
+        ((remark.code, remark.message, remark.mend), run.label)
+        for run in contest.runs
+        for remark in run.remarks
+    )
+    for (code, message, mend), own in grouped(made, lambda each: each[0]).items():
+        labels = [label for _, label in own]
+        yield Finding(code=code, message=f"{listed(labels)}: {message}", mend=mend, labels=labels)
 
 
 def _diverged(contest: Contest) -> Iterator[Finding]:
@@ -182,7 +205,7 @@ def _side(axis: Axis, ends: tuple[float, float], value: Any) -> str | None:
 
 
 def _still_improving(contest: Contest, read: ReadSeries) -> Iterator[Finding]:
-    loss: Metric = "train_loss" if contest.selected_on == "train_loss" else "val_loss"
+    loss = VAL_LOSS if contest.selected_on.split else TRAIN_LOSS
     out_of_budget = [run for run in contest.results if run.stop_reason == "budget"]
     curves = learning_curves(out_of_budget, loss, read)
     labels = []
@@ -193,7 +216,7 @@ def _still_improving(contest: Contest, read: ReadSeries) -> Iterator[Finding]:
     if labels:
         yield Finding(
             code="still_improving",
-            message=f"The {metric_name(loss)} of {listed(labels)} was still falling at the end, "
+            message=f"The {loss.title} of {listed(labels)} was still falling at the end, "
             "so the ranking holds for this budget alone.",
             mend="Train for longer.",
             labels=labels,
@@ -207,8 +230,9 @@ def _gained_late(curve: Points) -> bool:
 
 
 def _mixed_hardware(contest: Contest) -> Iterator[Finding]:
-    runs = [run for contender in contest.contenders for run in contender.runs]
-    known = [run for run in runs if run.phase != "search" and run.environment.get("hardware")]
+    known = [
+        run for run in contest.runs if run.phase != "search" and run.environment.get("hardware")
+    ]
     kinds = sorted({str(run.environment["hardware"]) for run in known})
     if len(kinds) > 1:
         yield Finding(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from optbench.analysis.reports.wording import counted, gap_text, listed, metric_name, value_text
+from optbench.analysis.reports.wording import counted, gap_text, listed, value_text
 from optbench.analysis.verdict.contenders import Contest
 from optbench.results.comparison import Pair, Standing, WorkloadComparison
 from optbench.results.jobs import LIVE
@@ -16,8 +16,8 @@ def winner_of(ranking: list[Standing], pairs: list[Pair]) -> str | None:
 def workload_verdict(
     contest: Contest, ranking: list[Standing], pairs: list[Pair], baseline: str | None
 ) -> str:
-    leader, name = ranking[0], metric_name(contest.metric)
-    runs = (run for each in contest.contenders for run in each.runs if run.phase != "timing")
+    leader, name = ranking[0], contest.metric.title
+    runs = (run for run in contest.runs if run.phase != "timing")
     if live := [run for run in runs if run.state in LIVE]:
         stage = "search run" if live[0].phase == "search" else "run"
         lead = f"; {leader.label} leads so far" if leader.mean is not None and pairs else ""
@@ -64,7 +64,7 @@ def _result(contest: Contest, row: Standing) -> str:
     if row.mean is None:
         return f"{row.label} diverged on {row.diverged} of {counted(len(row.seeds), 'seed')}"
     value = value_text(row.mean, contest.metric)
-    return f"{row.label} reaches a {metric_name(contest.metric)} of {value}"
+    return f"{row.label} reaches a {contest.metric.title} of {value}"
 
 
 def _cheapest(ranking: list[Standing]) -> str:
@@ -73,7 +73,7 @@ def _cheapest(ranking: list[Standing]) -> str:
 
 
 def _against_leader(contest: Contest, leader: str, pairs: list[Pair]) -> str:
-    name = metric_name(contest.metric)
+    name = contest.metric.title
     rival = {pair.b if pair.a == leader else pair.a: pair for pair in pairs}
     beaten = [label for label, pair in rival.items() if _victor(pair) == leader]
     if len(beaten) == len(rival):

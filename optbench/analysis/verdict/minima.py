@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from optbench.analysis.verdict.scores import badness, score
 from optbench.results.jobs import JobRun
+from optbench.spec.metrics import TRAIN_LOSS
 
 SAME_LOSS = 1e-12
 
@@ -15,7 +16,7 @@ def at_one_minimum(a: JobRun, b: JobRun) -> bool:
 
 def merits(runs: Iterable[JobRun]) -> dict[str, tuple[float, float]]:
     """`badness` by run id, with the lowest run at each minimum standing for all that are there."""
-    own = [(badness([score(run, "train_loss")], "train_loss"), run) for run in runs]
+    own = [(badness([score(run, TRAIN_LOSS)], TRAIN_LOSS), run) for run in runs]
     found: dict[str, tuple[float, float]] = {}
     lowest = None
     for merit, run in sorted(own, key=lambda each: each[0]):
@@ -28,4 +29,4 @@ def merits(runs: Iterable[JobRun]) -> dict[str, tuple[float, float]]:
 
 
 def _minimum(run: JobRun) -> float | None:
-    return score(run, "train_loss") if run.stop_reason in ("converged", "precision_limit") else None
+    return score(run, TRAIN_LOSS) if run.stop_reason in ("converged", "precision_limit") else None

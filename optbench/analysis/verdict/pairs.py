@@ -7,10 +7,9 @@ from typing import NamedTuple
 from optbench.analysis.reports.wording import counted
 from optbench.analysis.verdict.contenders import Contender, Contest
 from optbench.analysis.verdict.minima import at_one_minimum
-from optbench.analysis.verdict.scores import as_loss, scores, scores_by_seed, survivors
+from optbench.analysis.verdict.scores import scores, scores_by_seed, survivors
 from optbench.analysis.verdict.statistics import ALPHA, Sample, counted_sample, holm
 from optbench.results.comparison import Obstacle, Pair, Verdict
-from optbench.spec.runs import ModelWorkload
 
 # Past this many entries, only the leader's pairs are listed. The correction still counts them all.
 MOST_ENTRIES_FOR_ALL_PAIRS = 20
@@ -59,7 +58,7 @@ def _gap(contest: Contest, a: Contender, b: Contender) -> Gap:
         tested = counted_sample([(of_a[seed] is None) - (of_b[seed] is None) for seed in seeds], 1)
         return Gap(a, b, seeds, differences, tested, tested.mean < 0)
     tested = counted_sample(survivors(differences), _unit(contest))
-    return Gap(a, b, seeds, differences, tested, as_loss(tested.mean, contest.metric) < 0)
+    return Gap(a, b, seeds, differences, tested, contest.metric.as_loss(tested.mean) < 0)
 
 
 def _difference(a: float | None, b: float | None) -> float | None:
@@ -69,12 +68,9 @@ def _difference(a: float | None, b: float | None) -> float | None:
 
 
 def _unit(contest: Contest) -> float:
-    """One example's share of an accuracy; 0 for a loss."""
-    workload = contest.planned.workload
-    if not isinstance(workload, ModelWorkload) or not contest.metric.endswith("accuracy"):
-        return 0.0
-    data = workload.dataset
-    return 1 / (data.test_size if contest.metric == "test_accuracy" else data.validation_size)
+    """One example's share of a fraction; 0 for any other metric."""
+    metric, sizes = contest.metric, contest.planned.workload.held_out
+    return 1 / sizes[metric.split] if metric.is_fraction and metric.split else 0.0
 
 
 def _pair(contest: Contest, gap: Gap, p: float | None, family: int) -> Pair:

@@ -2,21 +2,29 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from optbench.analysis.reports.wording import counted, gap_text, listed, metric_name, value_text
-from optbench.analysis.verdict.scores import as_loss, grouped, higher_is_better, scores, survivors
+from optbench.analysis.reports.wording import counted, gap_text, listed, value_text
+from optbench.analysis.verdict.scores import grouped, scores, survivors
 from optbench.analysis.verdict.statistics import mean, sample
 from optbench.results.comparison import Regression, Report
 from optbench.results.jobs import JobRun
 from optbench.spec.errors import SpecError
-from optbench.spec.job import Metric
+from optbench.spec.metrics import Metric
 
 # What rounding alone can do to one seed, when it trains at another stack width.
-ACCURACY_DRIFT = 0.02
-RELATIVE_LOSS_DRIFT = 0.05
+FRACTION_DRIFT = 0.02
+RELATIVE_DRIFT = 0.05
 NEGLIGIBLE_LOSS = 1e-12
 STANDARD_ERRORS = 3
+# A plugin's part of a workload changes with its code, and changed code is what the gate is for.
+_FOLLOWS_THE_CODE: dict[str, Any] = {
+    "model": {"source"},
+    "dataset": {"source"},
+    "problem": {"source"},
+    "outline": {"metrics"},
+    "parameters": True,
+}
 
 
 class Record(NamedTuple):
@@ -34,7 +42,11 @@ def regressions(old: Report, new: Report, tolerance: float | None) -> list[Regre
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise SpecError("tolerance", "give a number from 0 up, in the metric's own units")
     before = {key: record for key, record in _records(old) if record.chosen}
-    matched = [(before[key], record) for key, record in _records(new) if key in before]
+    matched = [
+        (before[key], record)
+        for key, record in _records(new)
+        if key in before and scores(before[key].chosen, record.metric)
+    ]
     if not matched:
         raise SpecError(
             "against",
@@ -47,17 +59,14 @@ def regressions(old: Report, new: Report, tolerance: float | None) -> list[Regre
 def _records(report: Report) -> Iterator[tuple[tuple[str, str], Record]]:
     by_entry = grouped(report.runs, lambda run: (run.workload_index, run.label))
     for index, compared in enumerate(report.comparison.workloads):
-        # A plugin's hash changes with its code, and changed code is what the gate is for.
-        task = compared.workload.model_dump_json(
-            exclude={"model": {"source": True}, "dataset": {"source": True}, "parameters": True}
-        )
+        task = compared.workload.model_dump_json(exclude=_FOLLOWS_THE_CODE)
         for row in compared.ranking:
             runs = [run for run in by_entry.get((index, row.label), []) if run.phase != "timing"]
             ids = set(row.run_ids)
             chosen = [run for run in runs if run.id in ids and run.phase == "final"]
             yield (
                 (task, row.label),
-                Record(compared.label, row.label, compared.metric, chosen, runs),
+                Record(compared.label, row.label, compared.measure, chosen, runs),
             )
 
 
@@ -79,11 +88,11 @@ def _regressions(old: Record, new: Record, tolerance: float | None) -> Iterator[
         yield regression("diverged", f"now diverges on {counted(now.count(None), 'seed')}")
     if (before := survivors(was)) and (after := survivors(now)):
         allowed = _default_tolerance(before, new.metric) if tolerance is None else tolerance
-        if as_loss(mean(after) - mean(before), new.metric) > allowed:
+        if new.metric.as_loss(mean(after) - mean(before)) > allowed:
             ends = [value_text(mean(values), new.metric) for values in (before, after)]
             yield regression(
                 "worse",
-                f"went from a {metric_name(new.metric)} of {ends[0]} to {ends[1]}, "
+                f"went from a {new.metric.title} of {ends[0]} to {ends[1]}, "
                 f"past the tolerance of {gap_text(allowed, new.metric)}",
             )
 
@@ -107,7 +116,7 @@ def _newly_diverged(old: Record, new: Record) -> list[str]:
 
 def _default_tolerance(old: list[float], metric: Metric) -> float:
     size, centre, std = sample(old)
-    drift = ACCURACY_DRIFT if higher_is_better(metric) else RELATIVE_LOSS_DRIFT * abs(centre)
+    drift = FRACTION_DRIFT if metric.is_fraction else RELATIVE_DRIFT * abs(centre)
     # At worst, other rounding acts as other seeds would: on both means, hence the √2.
     noise = STANDARD_ERRORS * math.sqrt(2) * (std or 0)
     return max(drift, noise, NEGLIGIBLE_LOSS) / math.sqrt(size)

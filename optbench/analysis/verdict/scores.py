@@ -6,9 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from optbench.analysis.verdict.statistics import mean, sample
-from optbench.spec.job import Metric
-from optbench.spec.runs import Workload
-from optbench.spec.workloads import metrics_of
+from optbench.spec.metrics import VAL_LOSS, Metric
 
 
 class Scored(Protocol):
@@ -26,22 +24,6 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 AnyRun = TypeVar("AnyRun", bound=Scored)
 
-_TWINS: dict[Metric, Metric] = {"test_accuracy": "val_accuracy", "test_loss": "val_loss"}
-
-
-def higher_is_better(metric: Metric) -> bool:
-    return metric.endswith("accuracy")
-
-
-def as_loss(value: float, metric: Metric) -> float:
-    """The value with the sign that makes lower better."""
-    return -value if higher_is_better(metric) else value
-
-
-def selection_metric(workload: Workload, metric: Metric) -> Metric:
-    twin = _TWINS.get(metric, metric)
-    return twin if twin in metrics_of(workload) else "train_loss"
-
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
@@ -52,7 +34,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 def has_result(run: Scored, metric: Metric) -> bool:
     """Divergence is a result. A failure is not."""
-    return run.state == "diverged" or (run.state == "succeeded" and metric in run.summary)
+    return run.state == "diverged" or (run.state == "succeeded" and metric.name in run.summary)
 
 
 def with_results(runs: Iterable[AnyRun], metric: Metric) -> list[AnyRun]:
@@ -61,7 +43,7 @@ def with_results(runs: Iterable[AnyRun], metric: Metric) -> list[AnyRun]:
 
 def score(run: Scored, metric: Metric) -> float | None:
     """None for a run that diverged, whatever it measured before that."""
-    return None if run.state == "diverged" else run.summary.get(metric)
+    return None if run.state == "diverged" else run.summary.get(metric.name)
 
 
 def scores(runs: Iterable[Scored], metric: Metric) -> list[float | None]:
@@ -87,14 +69,14 @@ def badness(values: Sequence[float | None], metric: Metric) -> tuple[float, floa
     if not (kept := survivors(values)):
         return 1.0 if values else math.inf, math.inf
     # Rounded, so that equal counts of right answers tie however they are spread over seeds.
-    centre = round(mean(kept), 6) if higher_is_better(metric) else mean(kept)
-    return 1 - len(kept) / len(values), as_loss(centre, metric)
+    centre = round(mean(kept), 6) if metric.is_fraction else mean(kept)
+    return 1 - len(kept) / len(values), metric.as_loss(centre)
 
 
 def best_first(configurations: Mapping[str, Sequence[Scored]], selected_on: Metric) -> list[str]:
     """The configurations that have a result. Validation loss breaks a tie, and then the name."""
     keys = {
-        name: (badness(values, selected_on), badness(scores(runs, "val_loss"), "val_loss"), name)
+        name: (badness(values, selected_on), badness(scores(runs, VAL_LOSS), VAL_LOSS), name)
         for name, runs in configurations.items()
         if (values := scores(runs, selected_on))
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from optbench.analysis.series import PASSES_A_STEP, ReadSeries, learning_curves
 from optbench.analysis.verdict.contenders import Contender, Contest
-from optbench.analysis.verdict.scores import higher_is_better, survivors
+from optbench.analysis.verdict.scores import survivors
 from optbench.analysis.verdict.statistics import finite
 from optbench.results.comparison import Profile, TargetCost, WorkloadComparison
 from optbench.results.progress import Points
@@ -22,10 +22,11 @@ def costs_to_target(contest: Contest, read: ReadSeries) -> dict[str, TargetCost]
     """By label. Empty where the workload has no target."""
     if not contest.planned.target:
         return {}
-    [(metric, target)] = contest.planned.target.items()
+    [(name, target)] = contest.planned.target.items()
+    metric = contest.metrics[name]
     reached_at: dict[str, int] = {}
     for run_id, (step, value) in learning_curves(contest.results, metric, read).items():
-        met = value >= target if higher_is_better(metric) else value <= target
+        met = value >= target if metric.higher_is_better else value <= target
         if (met := met & np.isfinite(value)).any():
             reached_at[run_id] = int(step[met.argmax()])
     passes = read(list(reached_at), "passes") if reached_at else {}

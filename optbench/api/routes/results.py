@@ -11,7 +11,6 @@ from optbench.results.curves import CurveQuery, Curves
 from optbench.results.jobs import JobRun, Page, Run, Series, TrainedWorkload
 from optbench.results.leaderboard import Leaderboard
 from optbench.spec.fields import Strict, Text, Whole
-from optbench.spec.job import Metric
 from optbench.store.reads import results, runs
 
 router = APIRouter(tags=["results"])
@@ -20,7 +19,7 @@ RunId = Annotated[str, Path(pattern=runs.RUN_ID)]
 
 
 class ComparisonQuery(Strict):
-    metric: Metric | None = None
+    metric: Text | None = None
     baseline: Text | None = None
 
 

@@ -1,11 +1,10 @@
 """Which charts say something about a workload."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from optbench.analysis.reports.wording import metric_name
 from optbench.results.comparison import Comparison
-from optbench.spec.runs import FunctionWorkload
+from optbench.spec.series import leading_series
 
 MOST_HYPERPARAMETERS = 6
 
@@ -22,15 +21,15 @@ def figures_for(
     """`series_of` gives the names of each entry's series on this workload."""
     names = {name for own in series_of.values() for name in own}
     compared, own = comparison.workloads[index], {"workload": index}
-    is_function = isinstance(compared.workload, FunctionWorkload)
+    is_function = compared.workload.is_exact
     if "point/1" in names and "point/2" not in names:
         yield Figure("Paths", own | {"chart": "paths"})
-    for series in _leading_series(names):
+    for series in leading_series(names, compared.metrics):
         yield Figure(series, own | {"chart": "curves", "series": series})
     for label, its in series_of.items():
         if not is_function and any(name.startswith("lr/") for name in its):
             yield Figure(f"Rate by layer: {label}", own | {"chart": "layers", "label": label})
-    metric = metric_name(compared.metric).capitalize()
+    metric = compared.measure.title.capitalize()
     varied = {
         axis.hyperparameter: None
         for entry in compared.robustness
@@ -46,9 +45,3 @@ def figures_for(
         yield Figure(f"{metric} over seeds", own | {"chart": "boxes"})
     if len(comparison.workloads) > 1 and comparison.profiles:
         yield Figure("Performance profile over all workloads", {"chart": "profiles"})
-
-
-def _leading_series(names: Collection[str]) -> list[str]:
-    held_out = ("val_accuracy", "test_accuracy", "val_loss", "test_loss")
-    leading = ["train_loss", *[name for name in held_out if name in names][:1], "lr"]
-    return [name for name in leading if name in names]

@@ -15,9 +15,8 @@ from optbench.api.web.report import workload_section
 from optbench.api.web.responses import HEADERS, filled_in, render
 from optbench.results.exports import ChartQuery, ExportQuery
 from optbench.spec.fields import Text
-from optbench.spec.job import Metric
+from optbench.spec.metrics import Metric
 from optbench.spec.plan import Plan
-from optbench.spec.workloads import metrics_of
 from optbench.store.reads import jobs
 from optbench.store.reads.figures import charts_of, read_job_results
 
@@ -28,7 +27,7 @@ router = APIRouter(prefix="/jobs/{job_id}")
 
 class JobView(BaseModel):
     workload: int = Field(0, ge=0)
-    metric: Metric | None = None
+    metric: Text | None = None
     baseline: Text | None = None
     runs_from: int | None = Field(None, ge=0)
 
@@ -74,5 +73,5 @@ def chart_response(spec: dict[str, Any]) -> Response:
 
 
 def _shared_metrics(plan: Plan) -> list[Metric]:
-    first, *others = (metrics_of(each.workload) for each in plan.workloads)
-    return [metric for metric in first if all(metric in other for other in others)]
+    first, *others = (each.workload.metrics for each in plan.workloads)
+    return [metric for name, metric in first.items() if all(name in other for other in others)]

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from optbench.analysis.reports.titles import title_of
 from optbench.analysis.reports.wording import counted
 from optbench.spec.runs import FunctionWorkload, ModelWorkload, Workload
+from optbench.spec.series import series_info
 
 MOST_ITEMS = 8
 
@@ -33,8 +33,8 @@ def sentence(message: str) -> str:
     return message[:1].upper() + message[1:] + ("" if message.endswith((".", "?")) else ".")
 
 
-def series_name(series: str) -> str:
-    title = title_of(series)
+def series_name(series: str, workload: Workload) -> str:
+    title = series_info(series, workload.metrics).title
     return title[0].upper() + title[1:]
 
 

@@ -69,7 +69,6 @@ def templates() -> Environment:
         until=phrases.until,
         workload_facts=phrases.workload_facts,
         counted=wording.counted,
-        metric_name=wording.metric_name,
         value_text=wording.value_text,
     )
     return environment

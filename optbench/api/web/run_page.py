@@ -12,6 +12,7 @@ from optbench.api.web.job_page import chart_response
 from optbench.api.web.responses import filled_in, render
 from optbench.results.exports import ChartQuery
 from optbench.spec.fields import Text
+from optbench.spec.series import leading_series, series_info
 from optbench.store.database import Database
 from optbench.store.reads import jobs, results, runs
 
@@ -34,13 +35,15 @@ class RunChartQuery(ChartQuery):
 @router.get("")
 def run_page(run_id: RunId, request: Request, service: TheService) -> Response:
     origin, run = filled_in(request, Origin), runs.get_run(service.db, run_id)
+    names = runs.series_names(service.db, [run.id])
     return render(
         request,
         "run.html",
         run=run,
         origin=origin,
         job=jobs.get_job(service.db, origin.job) if origin.job else None,
-        names=runs.series_names(service.db, [run.id]),
+        names=names,
+        leading=leading_series(names, run.workload.metrics),
     )
 
 
@@ -52,7 +55,8 @@ def run_chart(
 
     name = query.series or "train_loss"
     series = results.read_one_series(service.db, run_id, name, None, None, POINTS_A_CHART)
-    return chart_response(draw_series(series, _colour(service.db, query), query))
+    info = series_info(name, runs.get_run(service.db, run_id).workload.metrics)
+    return chart_response(draw_series(series, info, _colour(service.db, query), query))
 
 
 def _colour(db: Database, query: RunChartQuery) -> str:

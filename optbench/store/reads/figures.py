@@ -10,7 +10,6 @@ from optbench.analysis.verdict.scores import grouped
 from optbench.results.comparison import Comparison
 from optbench.results.exports import ChartQuery
 from optbench.results.jobs import JobRun
-from optbench.spec.job import Metric
 from optbench.spec.plan import Plan
 from optbench.store.database import Database
 from optbench.store.reads.results import read_results
@@ -51,7 +50,7 @@ def series_by_entry(db: Database, runs: Sequence[JobRun], workload: int) -> dict
 
 
 def read_job_results(
-    db: Database, job_id: str, metric: Metric | None, baseline: str | None
+    db: Database, job_id: str, metric: str | None, baseline: str | None
 ) -> JobResults:
     plan, runs = read_results(db, job_id)
     return JobResults(plan, runs, compare(plan, runs, partial(read_series, db), metric, baseline))

@@ -13,7 +13,6 @@ from optbench.results.jobs import LIVE, JobRun, Page, Series, TrainedWorkload
 from optbench.results.leaderboard import Leaderboard
 from optbench.spec.errors import unknown
 from optbench.spec.fields import digest
-from optbench.spec.job import Metric
 from optbench.spec.plan import Plan
 from optbench.spec.runs import RunSpec
 from optbench.store.database import Database
@@ -37,7 +36,7 @@ def read_results(db: Database, job_id: str) -> tuple[Plan, list[JobRun]]:
 
 
 def read_comparison(
-    db: Database, job_id: str, metric: Metric | None = None, baseline: str | None = None
+    db: Database, job_id: str, metric: str | None = None, baseline: str | None = None
 ) -> Comparison:
     return comparison.compare(*read_results(db, job_id), partial(read_series, db), metric, baseline)
 
