@@ -96,7 +96,10 @@ def _is_one_hot(targets: Array) -> bool:
 
 def _inputs(inputs: Array) -> Array:
     if inputs.ndim <= 2:
-        return _float32("inputs", inputs.reshape(len(inputs), -1))
+        rows = inputs.reshape(len(inputs), -1)
+        # They may be token ids, which a plugin's model must get as they are.
+        whole = rows.dtype.kind in "iu" and rows.max() <= np.iinfo(np.int64).max
+        return rows.astype(np.int64, order="C") if whole else _float32("inputs", rows)
     if inputs.ndim == 3:
         inputs = inputs[:, None]
     elif inputs.shape[3] <= MOST_CHANNELS < inputs.shape[1]:

@@ -16,7 +16,7 @@ VALUES_PER_CHUNK = 2**16
 
 @dataclass(frozen=True)
 class Data:
-    """Inputs are uint8 or float32 images (n, c, h, w), float32 (n, features) or int64 (n, context).
+    """Inputs are uint8 or float32 images (n, c, h, w), or float32 or int64 rows (n, features).
 
     Targets are int64 (n,), standardised float32 (n, outputs), or int64 (n, context).
     The arrays may share memory, so never write to them.

@@ -129,6 +129,15 @@ def test_statistics_come_from_the_fitted_examples_and_survive_offsets_and_consta
     assert data.std == pytest.approx([*fitted.std(axis=0)[:2], 1], rel=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint64])
+def test_token_ids_stay_whole_numbers_past_what_float32_holds(dtype):
+    ids = (2**24 + np.arange(30).reshape(10, 3)).astype(dtype)
+    data = own(RawData.from_arrays((ids, np.arange(10) % 2)))
+    assert data.train.inputs.dtype == np.int64
+    assert sorted(joined(data, "inputs").tolist()) == ids.tolist()
+    assert data.mean == pytest.approx(data.train.inputs.mean(axis=0))
+
+
 def test_channels_last_images_are_turned_and_the_callers_arrays_are_untouched():
     images = np.zeros((10, 6, 5, 3), np.uint8) + np.uint8([1, 2, 3])
     targets = np.arange(10.0) / 3
