@@ -14,6 +14,7 @@ from sqlalchemy import (
     SmallInteger,
     Text,
     UniqueConstraint,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -80,6 +81,7 @@ class TokenRow(Table):
     digest: Mapped[str] = mapped_column(unique=True)
     owner: Mapped[str] = _belongs_to("users.name")
     is_admin: Mapped[bool]
+    may_send_code: Mapped[bool] = mapped_column(server_default=false())
     created_at: Mapped[float]
 
 
@@ -128,6 +130,8 @@ class JobRow(Table):
     error: Mapped[str | None]
     device: Mapped[DeviceType | None]
     fingerprint: Mapped[str | None]
+    revisions: Mapped[Json | None] = mapped_column(deferred=True)  # by part, of that fingerprint
+    bundle: Mapped[str | None] = mapped_column(index=True)
     device_seconds: Mapped[float] = mapped_column(default=0)
     allowed_seconds: Mapped[float | None]
     trained_steps: Mapped[int] = mapped_column(default=0)
@@ -204,7 +208,7 @@ class RunRow(Table):
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    key: Mapped[str] = mapped_column(index=True)  # equal for equal specs
+    key: Mapped[str] = mapped_column(index=True)  # equal for equal specs on equal revisions
     workload_key: Mapped[str] = mapped_column(index=True)
     stack_key: Mapped[str]
     fingerprint: Mapped[str | None]
@@ -219,6 +223,7 @@ class RunRow(Table):
     steps: Mapped[int] = mapped_column(default=0)
     totals: Mapped[Json] = mapped_column(default=dict)  # summary, cost and skipped steps
     environment: Mapped[Json] = mapped_column(default=dict)
+    inputs: Mapped[Json | None] = mapped_column(deferred=True)  # hashes of what its plugins read
     checkpoint: Mapped[Json | None]
     saved_steps: Mapped[int] = mapped_column(default=0)
     weights: Mapped[str | None]  # their key in the artifact store
@@ -272,6 +277,19 @@ class UploadRow(Table):
     owner: Mapped[str] = mapped_column(ForeignKey("users.name"))
     info: Mapped[Json]
     created_at: Mapped[float]
+
+
+class BundleRow(Table):
+    """Code that was sent with a job. Its files are in the artifact store."""
+
+    __tablename__ = "bundles"
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # the hash of its content
+    owner: Mapped[str] = mapped_column(ForeignKey("users.name"))
+    size: Mapped[int]
+    sent_at: Mapped[float]
+    plugins: Mapped[Json | None] = mapped_column(deferred=True)  # what a trainer found in it
+    due_at: Mapped[float | None] = mapped_column(index=True)  # when to inspect it; none once done
 
 
 # Spelled out, not bound as parameters, so that a prepared statement can use the partial indexes.

@@ -9,6 +9,8 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _keep_weights()
+    _tell_runs_apart()
+    _send_code()
 
 
 def _keep_weights() -> None:
@@ -17,3 +19,29 @@ def _keep_weights() -> None:
     op.create_index(
         "runs_with_weights", "runs", ["weights"], postgresql_where=kept, sqlite_where=kept
     )
+
+
+def _tell_runs_apart() -> None:
+    op.add_column("jobs", sa.Column("revisions", sa.JSON()))
+    op.add_column("runs", sa.Column("inputs", sa.JSON()))
+
+
+def _send_code() -> None:
+    op.add_column(
+        "tokens",
+        sa.Column("may_send_code", sa.Boolean(), nullable=False, server_default=sa.false()),
+    )
+    op.add_column("jobs", sa.Column("bundle", sa.Text()))
+    op.create_index("jobs_by_bundle", "jobs", ["bundle"])
+    op.create_table(
+        "bundles",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("sent_at", sa.Double(), nullable=False),
+        sa.Column("plugins", sa.JSON()),
+        sa.Column("due_at", sa.Double()),
+        sa.PrimaryKeyConstraint("id", name="bundles_pkey"),
+        sa.ForeignKeyConstraint(["owner"], ["users.name"], name="bundles_owner_fkey"),
+    )
+    op.create_index("bundles_by_due_at", "bundles", ["due_at"])
