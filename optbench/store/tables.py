@@ -120,6 +120,7 @@ class JobRow(Table):
     owner: Mapped[str] = mapped_column(ForeignKey("users.name"))
     name: Mapped[str]
     spec: Mapped[Json] = mapped_column(deferred=True)
+    written: Mapped[str | None] = mapped_column(deferred=True)  # the spec, before any default
     plan: Mapped[Json] = mapped_column(deferred=True)  # without its spec
     idempotency_key: Mapped[str | None]
     request_digest: Mapped[str | None]

@@ -22,7 +22,7 @@ def test_each_entry_shows_its_result_over_seeds_and_its_spread_over_the_grid():
 
     text = printed(compared({"adam": {"lr": [0.5, 0.9]}, "sgd": {"lr": [0.5, 0.9]}}, outcome))
     assert row_of(text, "1 ") == "1 adam lr=0.9 92.00% ± 1.96 200 2 52.0 to 92.0%"
-    assert row_of(text, "adam − sgd").endswith("<0.001 a wins")
+    assert row_of(text, "adam − sgd").endswith("<0.001 adam wins")
     assert row_of(text, "sgd lr") == "sgd lr 0.5→32.0% 0.9→72.0%"
     assert "adam beats sgd in test accuracy, by 20.00 points" in text
 

@@ -63,6 +63,18 @@ def test_pages_hold_each_item_once(team):
     assert [run.seed for run in own] == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    "wanted",
+    [{"name": "ÉTÉ"}, {"name": "STRASSE"}, {"name": "e\u0301te\u0301"}, {"tag": "ΟΔΟΣ"}],
+)
+def test_a_filter_ignores_letter_case_in_any_script(team, wanted):
+    job = team.submit(spec(name="été, Straße", tags=["οδος", "Οδος"]))
+    team.submit(spec(name="ete"))
+    asked = jobs.JobFilter(**wanted, owner="OWNER", state=" ", limit=1)
+    page = jobs.list_jobs(team.db, asked)
+    assert ([each.id for each in page.items], page.next) == ([job.id], None)
+
+
 def test_lists_are_filtered(team):
     slot = team.slot()
     done = team.submit(spec(name="Full 100% sweep", tags=["paper"]))

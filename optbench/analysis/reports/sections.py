@@ -193,7 +193,9 @@ def _verdict(pair: Pair) -> str:
         return f"needs ~{pair.seeds_needed} seeds" if pair.seeds_needed else "within noise"
     if pair.obstacle:
         return pair.obstacle.replace("_", " ")
-    return "identical" if pair.verdict == "identical" else f"{pair.verdict} wins"
+    if pair.verdict == "identical":
+        return "identical"
+    return f"{pair.a if pair.verdict == 'a' else pair.b} wins"
 
 
 def _place(limit: LineSearchLimit) -> str:

@@ -1,10 +1,11 @@
 """Submitting, reading and steering jobs."""
 
+import json
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Response
 
-from optbench.api.dependencies import Document, TheCaller, TheService, documented_body
+from optbench.api.dependencies import Document, SpecText, TheCaller, TheService, documented_body
 from optbench.results.jobs import Job, Page
 from optbench.spec.errors import within
 from optbench.spec.fields import Text
@@ -20,6 +21,7 @@ router = APIRouter(tags=["jobs"])
 @router.post("/jobs", status_code=202, openapi_extra=documented_body(JobSpec))
 def submit_job(
     document: Document,
+    text: SpecText,
     caller: TheCaller,
     service: TheService,
     response: Response,
@@ -27,7 +29,8 @@ def submit_job(
     idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Job:
     """Queue a comparison. A repeat with the same `Idempotency-Key` returns the first job."""
-    submission = submissions.Submission(caller.name, document, idempotency_key)
+    written = text.decode(json.detect_encoding(text))
+    submission = submissions.Submission(caller.name, document, idempotency_key, text=written)
     job = submissions.submit(service.db, submission, service.settings)
     afterwards.add_task(service.announce, job)
     response.headers["Location"] = f"/v1/jobs/{job.id}"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Depends, Header, Response
 
-from optbench.api.dependencies import Document, TheService
+from optbench.api.dependencies import Document, SpecText, TheService
 from optbench.api.routes import jobs
 from optbench.api.web.sessions import TheSender, require_sender
 from optbench.results.jobs import Job
@@ -17,12 +17,13 @@ router = APIRouter(prefix="/jobs", dependencies=[Depends(require_sender)])
 @router.post("")
 def submit(
     document: Document,
+    text: SpecText,
     sender: TheSender,
     service: TheService,
     afterwards: BackgroundTasks,
     idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Job:
-    return jobs.submit_job(document, sender, service, Response(), afterwards, idempotency_key)
+    return jobs.submit_job(document, text, sender, service, Response(), afterwards, idempotency_key)
 
 
 @router.post("/{job_id}/cancel")

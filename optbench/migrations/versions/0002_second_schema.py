@@ -11,6 +11,7 @@ def upgrade() -> None:
     _keep_weights()
     _tell_runs_apart()
     _send_code()
+    _keep_specs_as_written()
 
 
 def _keep_weights() -> None:
@@ -45,3 +46,7 @@ def _send_code() -> None:
         sa.ForeignKeyConstraint(["owner"], ["users.name"], name="bundles_owner_fkey"),
     )
     op.create_index("bundles_by_due_at", "bundles", ["due_at"])
+
+
+def _keep_specs_as_written() -> None:
+    op.add_column("jobs", sa.Column("written", sa.Text()))

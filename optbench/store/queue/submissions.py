@@ -1,5 +1,6 @@
 """Accepting a job, and pinning it to a device and to the workers' code."""
 
+import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ class Submission:
     job_id: str = field(default_factory=new_job_id)
     attended_for: float | None = None
     """Cancel the job unless `attend` is called within this many seconds."""
+    text: str | None = None
+    """What `document` was read from."""
 
 
 def submit(db: Database, submission: Submission, limits: Limits) -> Job:
@@ -122,6 +125,7 @@ def _new_job(session: Session, submission: Submission, plan: Plan) -> JobRow:
         id=submission.job_id,
         owner=submission.owner,
         name=plan.spec.name,
+        written=submission.text or json.dumps(submission.document),
         idempotency_key=submission.idempotency_key,
         request_digest=digest(submission.document),
         priority=PRIORITIES.index(plan.spec.priority),

@@ -1,14 +1,16 @@
 """Reading jobs: their state, progress and estimated finish."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from itertools import islice
+from typing import Any, get_args
 
-from pydantic import Field
-from sqlalchemy import func, select, tuple_
-from sqlalchemy.orm import Session, undefer
+from pydantic import Field, field_validator
+from sqlalchemy import ColumnElement, Select, func, select, tuple_
+from sqlalchemy.orm import InstrumentedAttribute, Session, undefer
 
 from optbench.results.jobs import LIVE, Job, JobState, Page, Progress, Waiting
 from optbench.spec.fields import Strict, Text
@@ -17,7 +19,7 @@ from optbench.spec.plan import Plan
 from optbench.store.database import Database, equal_where_given, now
 from optbench.store.errors import Conflict, NotFound
 from optbench.store.queue.waits import explain_waiting
-from optbench.store.tables import JobRow, LeaseRow, LinkRow, MarkRow, RunRow
+from optbench.store.tables import JobRow, LeaseRow, LinkRow, MarkRow, RunRow, UserRow
 
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)[::-1]
 
@@ -26,12 +28,19 @@ _LATEST_ESTIMATE_SECONDS = 100 * 365 * 86_400
 
 
 class JobFilter(Strict):
+    """Letter case is ignored, and a blank value filters nothing."""
+
     state: JobState | None = None
     owner: Text | None = None
     tag: Text | None = None
-    name: Text | None = Field(None, description="A part of the name, in any letter case.")
+    name: Text | None = Field(None, description="A part of the name.")
     limit: int = Field(50, ge=1, le=500)
     cursor: str | None = Field(None, pattern=r"^[0-9]{1,12}\.[0-9]{1,9}-[0-9a-f]{16}$")
+
+    @field_validator("state", "owner", "tag", "name", mode="before")
+    @classmethod
+    def _unless_blank(cls, value: Any) -> Any:
+        return None if isinstance(value, str) and not value.strip() else value
 
 
 @dataclass
@@ -64,24 +73,63 @@ def get_job(db: Database, job_id: str) -> Job:
         return describe(session, [find_job(session, job_id)])[0]
 
 
+def written_spec(db: Database, job_id: str) -> str | None:
+    """The text that was submitted. Jobs from before 0.3.0 have none."""
+    with db.read() as session:
+        return find_job(session, job_id).written
+
+
 def list_jobs(db: Database, wanted: JobFilter) -> Page[Job]:
     """Newest first."""
-    query = select(JobRow).options(undefer(JobRow.spec))
-    query = query.where(
-        *equal_where_given((JobRow.state, wanted.state), (JobRow.owner, wanted.owner))
-    )
-    if wanted.tag:
-        query = query.join(MarkRow).where(MarkRow.kind == "tag", MarkRow.value == wanted.tag)
-    if wanted.name:
-        query = query.where(JobRow.name.icontains(wanted.name, autoescape=True))
-    if wanted.cursor:
-        created_at, job_id = wanted.cursor.split("-")
-        query = query.where(tuple_(JobRow.created_at, JobRow.id) <= (float(created_at), job_id))
-    query = query.order_by(JobRow.created_at.desc(), JobRow.id.desc()).limit(wanted.limit + 1)
     with db.read() as session:
-        rows = session.scalars(query).all()
+        query = _newest_first(select(JobRow.id, JobRow.name).where(*_conditions(session, wanted)))
+        part, most = _folded(wanted.name or ""), wanted.limit + 1
+        with session.execute(query if part else query.limit(most)) as named:
+            ids = list(islice((job_id for job_id, name in named if part in _folded(name)), most))
+        rows = _whole_rows(session, JobRow.id.in_(ids))
         cursor = f"{rows[-1].created_at!r}-{rows[-1].id}" if len(rows) > wanted.limit else None
         return Page[Job](items=describe(session, rows[: wanted.limit]), next=cursor)
+
+
+def jobs_with_run(db: Database, run_id: str, limit: int) -> list[Job]:
+    """The newest of those that share it."""
+    linked = JobRow.id.in_(select(LinkRow.job_id).where(LinkRow.run_id == int(run_id)))
+    with db.read() as session:
+        return describe(session, _whole_rows(session, linked, limit))
+
+
+def _newest_first(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    return query.order_by(JobRow.created_at.desc(), JobRow.id.desc())
+
+
+def _whole_rows(
+    session: Session, condition: ColumnElement[bool], limit: int | None = None
+) -> Sequence[JobRow]:
+    query = select(JobRow).options(undefer(JobRow.spec)).where(condition)
+    return session.scalars(_newest_first(query).limit(limit)).all()
+
+
+def _conditions(session: Session, wanted: JobFilter) -> list[ColumnElement[bool]]:
+    def spelled(column: InstrumentedAttribute[str], word: str, *among: Any) -> list[str]:
+        known = session.scalars(select(column).where(*among).distinct())
+        return [each for each in known if _folded(each) == _folded(word)]
+
+    conditions = equal_where_given((JobRow.state, wanted.state))
+    if wanted.owner:
+        conditions.append(JobRow.owner.in_(spelled(UserRow.name, wanted.owner)))
+    if wanted.tag:
+        is_tag = MarkRow.kind == "tag"
+        is_wanted = MarkRow.value.in_(spelled(MarkRow.value, wanted.tag, is_tag))
+        conditions.append(JobRow.id.in_(select(MarkRow.job_id).where(is_tag, is_wanted)))
+    if wanted.cursor:
+        created_at, job_id = wanted.cursor.split("-")
+        conditions.append(tuple_(JobRow.created_at, JobRow.id) <= (float(created_at), job_id))
+    return conditions
+
+
+def _folded(text: str) -> str:
+    """Not in SQL: SQLite knows the cases of ASCII alone, and Postgres those of its locale."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def describe(session: Session, jobs: Sequence[JobRow]) -> list[Job]:

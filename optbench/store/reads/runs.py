@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import Field, TypeAdapter
-from sqlalchemy import ColumnElement, Row, Select, String, case, cast, select, tuple_
+from sqlalchemy import ColumnElement, Row, Select, String, case, cast, func, select, tuple_
 from sqlalchemy.orm import Session
 
 from optbench.results.jobs import LIVE, JobRun, Page, Run, RunState
@@ -52,6 +52,8 @@ class RunPaging(Strict):
 class RunFilter(RunPaging):
     tag: Text | None = Field(None, description="Runs of jobs with this tag.")
     owner: Text | None = Field(None, description="Runs of this user's jobs.")
+    workload: Text | None = Field(None, description="The id of a leaderboard.")
+    source: Text | None = Field(None, description="The hash of the optimizer's plugin, or `none`.")
 
 
 class JobRunFilter(RunPaging):
@@ -78,6 +80,11 @@ def list_runs(db: Database, wanted: RunFilter) -> Page[Run]:
             (RunRow.state, wanted.state),
             (RunRow.optimizer, wanted.optimizer),
             (RunRow.seed, wanted.seed),
+            (RunRow.workload_key, wanted.workload),
+            (
+                func.coalesce(RunRow.spec["configuration"]["source"].as_string(), "none"),
+                wanted.source,
+            ),
         )
     )
     linked = select(LinkRow.run_id)
