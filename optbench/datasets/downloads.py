@@ -6,16 +6,20 @@ import os
 import shutil
 import sys
 import tarfile
+import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 import httpx2
 from filelock import FileLock
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
-from optbench.atomic import replacing
+from optbench.atomic import replacing, staging
 from optbench.datasets.files import DataUnavailable, Folders
 from optbench.datasets.published import find
 from optbench.datasets.raw import RawData
@@ -24,6 +28,7 @@ from optbench.datasets.sources import Layout, Source
 log = logging.getLogger(__name__)
 
 SILENT_SECONDS = 30
+RETRY_PAUSES = (0, 1, 2, 4, 8)
 BYTES_PER_LOG_LINE = 20_000_000
 
 
@@ -73,9 +78,9 @@ def _unpack(archive: Path, layout: Layout, folder: Path) -> None:
 def _from_mirrors(source: Source, folders: Folders, problems: list[str]) -> RawData | None:
     root = _download_root(source, folders)
     for path, checksum in source.downloads.items():
+        verify = partial(_require_checksum, checksum)
         if not _holds(root / path, checksum) and not any(
-            _download(_url(mirror, path), root / path, checksum, problems)
-            for mirror in source.mirrors
+            download(_url(mirror, path), root / path, verify, problems) for mirror in source.mirrors
         ):
             return None
     return find(source, [root], problems) or _from_archives(source, folders, problems)
@@ -100,30 +105,54 @@ def _holds(path: Path, checksum: str) -> bool:
         return hashlib.file_digest(file, "sha256").hexdigest() == checksum
 
 
-def _download(url: str, path: Path, checksum: str, problems: list[str]) -> bool:
+def download(url: str, path: Path, verify: Callable[[Path], None], problems: list[str]) -> bool:
+    """`path` appears once `verify` has passed it. Why it did not goes to `problems`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with httpx2.stream("GET", url, follow_redirects=True, timeout=SILENT_SECONDS) as response:
-            if not response.is_success:
-                raise DataUnavailable(f"HTTP status {response.status_code}")
-            _save(response, path, checksum)
+        with staging(path) as part:
+            with part.open("wb") as file:
+                _receive(url, file, path)
+            verify(part)
     except (httpx2.HTTPError, DataUnavailable) as error:
         problems.append(f"{url}: {error}")
         return False
     return True
 
 
-def _save(response: httpx2.Response, path: Path, checksum: str) -> None:
-    # The length of a compressed response says nothing of the file's.
-    compressed = "content-encoding" in response.headers
-    total = None if compressed else int(response.headers.get("content-length", 0)) or None
-    report = _with_bar if sys.stderr.isatty() else _with_log
-    digest = hashlib.sha256()
-    with replacing(path) as file:
-        for chunk in report(response.iter_bytes(), path, total):
-            digest.update(chunk)
-            file.write(chunk)
-        if digest.hexdigest() != checksum:
-            raise DataUnavailable("the download's checksum differs from the published one")
+def _receive(url: str, file: BinaryIO, path: Path) -> None:
+    """A transfer that is cut goes on from where it stopped."""
+    for pause in RETRY_PAUSES:
+        try:
+            return _append(url, file, path)
+        except httpx2.TransportError as error:
+            if not file.tell():
+                raise  # The next mirror is a better hope than one that has sent nothing.
+            log.warning("%s was cut after %d bytes (%s); trying again", url, file.tell(), error)
+            time.sleep(pause)
+    return _append(url, file, path)
+
+
+def _append(url: str, file: BinaryIO, path: Path) -> None:
+    # The positions in a compressed response would not be the file's.
+    headers = {"Accept-Encoding": "identity"}
+    if file.tell():
+        headers["Range"] = f"bytes={file.tell()}-"
+    with httpx2.stream(
+        "GET", url, headers=headers, follow_redirects=True, timeout=SILENT_SECONDS
+    ) as response:
+        if not response.is_success:
+            raise DataUnavailable(f"HTTP status {response.status_code}")
+        if response.status_code != HTTPStatus.PARTIAL_CONTENT:
+            file.seek(0)
+            file.truncate()
+        total = int(response.headers.get("content-length", 0)) or None
+        report = _with_bar if sys.stderr.isatty() else _with_log
+        file.writelines(report(response.iter_bytes(), path, total))
+
+
+def _require_checksum(checksum: str, path: Path) -> None:
+    if not _holds(path, checksum):
+        raise DataUnavailable("the download's checksum differs from the published one")
 
 
 def _with_bar(chunks: Iterable[bytes], path: Path, total: int | None) -> Iterator[bytes]:
@@ -153,11 +182,12 @@ def _url(mirror: str, path: str) -> str:
 
 def _advice(name: str, source: Source, folders: Folders, problems: list[str]) -> str:
     root = folders.roots[0]
+    addresses = {path: [_url(each, path) for each in source.mirrors] for path in source.downloads}
     return "\n".join(
         [
             f"{name} is not at hand, and could not be downloaded.",
             *(f"  {problem}" for problem in dict.fromkeys(problems)),
             "Set OPTBENCH_DATA_DIR to a folder that holds it, or fetch it by hand:",
-            *(f"  save {_url(source.mirrors[0], p)} as {root / p}" for p in source.downloads),
+            *(f"  save {' or '.join(urls)} as {root / path}" for path, urls in addresses.items()),
         ]
     )

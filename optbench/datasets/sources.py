@@ -75,7 +75,7 @@ def _cifar10() -> Source:
                 archive,
             ),
         ),
-        mirrors=(KERAS, TORONTO),
+        mirrors=(TORONTO, KERAS),
         downloads={archive: "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce"},
     )
 
@@ -107,7 +107,7 @@ def _cifar100() -> Source:
                 archive,
             ),
         ),
-        mirrors=(KERAS, TORONTO),
+        mirrors=(TORONTO, KERAS),
         downloads={archive: "85cd44d02ba6437773c5bbd22e183051d648de2e7d6b014e1ef29b855ba677a7"},
     )
 

@@ -74,10 +74,16 @@ class Mirror(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         body = self.server.files.get(self.path)
-        self.send_response(404 if body is None else 200)
-        self.send_header("Content-Length", len(body or b"") + self.server.withheld)
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if self.server.resumes else 0
+        self.send_response(404 if body is None else 206 if start else 200)
+        body = (body or b"")[start:]
+        self.send_header("Content-Length", len(body))
         self.end_headers()
-        self.wfile.write(body or b"")
+        if body and self.server.cuts:
+            self.server.cuts -= 1
+            body = body[: len(body) // 2]
+        self.server.sent += len(body)
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -87,7 +93,8 @@ class Mirror(BaseHTTPRequestHandler):
 def mirror(monkeypatch):
     """Serves /second/; /first/ is tried before it, and has nothing."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
-    server.requests, server.files, server.withheld = [], {}, 0
+    server.requests, server.files, server.cuts, server.resumes, server.sent = [], {}, 0, True, 0
+    monkeypatch.setattr("optbench.datasets.downloads.RETRY_PAUSES", (0, 0))
     url = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for dataset in "cifar10", "cifar100", "mnist":
@@ -198,13 +205,21 @@ def test_a_pickle_with_another_checksum_is_never_loaded(folders, mirror, tmp_pat
     assert not (tmp_path / "unpickled").exists()
 
 
-@pytest.mark.parametrize("withheld", [0, 10], ids=["wrong content", "cut short"])
-def test_a_failed_download_leaves_nothing_and_says_where_the_file_goes(withheld, folders, mirror):
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_cut_download_is_tried_again_and_resumed_where_the_server_can(resumes, folders, mirror):
+    mirror.cuts, mirror.resumes = 2, resumes
+    assert_reads("cifar10", folders)
+    assert (mirror.sent == len(mirror.files["/second/cifar-10-python.tar.gz"])) == resumes
+
+
+@pytest.mark.parametrize("cuts", [0, 99], ids=["wrong content", "always cut"])
+def test_a_failed_download_leaves_nothing_and_says_where_the_file_goes(cuts, folders, mirror):
     mirror.files["/second/cifar-10-python.tar.gz"] = b"<html>Please sign in</html>"
-    mirror.withheld = withheld
+    mirror.cuts = cuts
     with pytest.raises(DataUnavailable, match="HTTP status 404") as refusal:
         builtin.read("cifar10", folders)
-    assert f"as {folders.data / 'cifar-10-python.tar.gz'}" in str(refusal.value)
+    first, second = (f"{url}cifar-10-python.tar.gz" for url in SOURCES["cifar10"].mirrors)
+    assert f"{first} or {second} as {folders.data / 'cifar-10-python.tar.gz'}" in str(refusal.value)
     assert not list(folders.data.iterdir())
 
 
