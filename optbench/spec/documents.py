@@ -11,6 +11,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import Node
 
+from optbench.spec.axes.dialects import respelling
 from optbench.spec.errors import SpecError, field_path
 
 MAX_DEPTH = 16
@@ -22,10 +23,11 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep; flatten it"
 _SLIPS = {
     rb"\A[^\n]*\Z": "if it was sent with curl -d, which drops line breaks, use --data-binary",
     rb"(?m)^```": "remove the ``` lines",
-    rb"\s//": "a comment starts with #, not //",
+    rb"(^|\s)//": "a comment starts with #, not //",
     rb"\xc2\xa0": "replace its no-break spaces with plain ones",
     rb"(?m)^\t": "indent YAML with spaces, not tabs",
 }
+_MISPLACED = "expected <block end>", "mapping values are not", "expected '<document start>'"
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -92,7 +94,18 @@ def _read_yaml(content: bytes) -> Any:
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         cause = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
         hint = next((f"; {mend}" for sign, mend in _SLIPS.items() if re.search(sign, content)), "")
+        if mark and not hint and _is_misindented(cause, mark):
+            cause = (
+                "its indent is wrong, or that of the line above; "
+                "the items of one list or mapping must start in the same column"
+            )
         raise SpecError("", f"not valid JSON or YAML{place}: {cause}{hint}") from None
+
+
+def _is_misindented(cause: str, mark: Any) -> bool:
+    """Whether the parser could not place the first key or dash of a line."""
+    before = mark.buffer[mark.pointer - mark.column : mark.pointer]
+    return cause.startswith(_MISPLACED) and re.fullmatch(r"[ -]*[\w.-]*", before) is not None
 
 
 def _check_plain(data: Any) -> None:
@@ -117,8 +130,23 @@ def _fault_in(value: Any) -> str | None:
             return "is too large a whole number"
         case str() if _UNSTORABLE.search(value):
             return "holds NUL or half of a surrogate pair; remove it"
+        case dict() if call := _split_call(value):
+            return f"{call[:80]!r}: " + (respelling(call) or "its commas split it; quote it")
         case dict() if any(not isinstance(key, str) or _fault_in(key) for key in value):
             return "has a key that is not plain text"
         case None | int() | float() | str() | list() | dict():
             return None
     return "must be a number, text, a list or a mapping"
+
+
+def _split_call(mapping: dict[Any, Any]) -> str | None:
+    """Inside braces, YAML reads `lr: f(1, 2)` as the text `f(1` and an empty key `2)`."""
+    pieces: list[str] = []
+    for key, value in mapping.items():
+        if value is None and pieces:
+            pieces.append(str(key))
+            if pieces[-1].endswith(")"):
+                return ", ".join(pieces)
+        else:
+            pieces = [value] if isinstance(value, str) and "(" in value else []
+    return None

@@ -6,6 +6,9 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from optbench.spec.axes.dialects import respelling
 
 MOST_FAULTS = 10
 
@@ -44,13 +47,19 @@ def within(*path: str | int) -> Iterator[None]:
         yield
     except ValidationError as error:
         faults = [
-            Fault(field_path(*path, *each["loc"]), each["msg"].removeprefix("Value error, "))
-            for each in error.errors(include_input=False, include_url=False)[:MOST_FAULTS]
+            Fault(field_path(*path, *each["loc"]), _message(each))
+            for each in error.errors(include_url=False)[:MOST_FAULTS]
         ]
         raise SpecError(*faults[0], *faults[1:]) from None
     except SpecError as error:
         faults = [Fault(field_path(*path, field), message) for field, message in error.faults]
         raise type(error)(*faults[0], *faults[1:]) from None
+
+
+def _message(error: ErrorDetails) -> str:
+    wanted_number = error["type"].startswith(("float_", "int_"))
+    mend = respelling(error["input"]) if wanted_number else None
+    return mend or error["msg"].removeprefix("Value error, ")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -4,8 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.documents import read_document
 from optbench.spec.errors import SpecError
+from optbench.spec.limits import Limits
+from optbench.spec.plan import make_plan
 
 YAML = "name: café\nlr: [1e-3, 3E-4]\ntags: [no, 2027-01-02]\n"
 MEANT = {"name": "café", "lr": [0.001, 0.0003], "tags": ["no", "2027-01-02"]}
@@ -69,3 +72,56 @@ def test_whatever_is_accepted_is_strict_json(content):
     except SpecError:
         return
     assert json.loads(json.dumps(data, allow_nan=False)) == data
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("workload:\n    model: mlp\n  dataset: digits\n", 3),
+        ("workload:\n  model: mlp\n    dataset: digits\n", 3),
+        ("optimizers:\n  - name: adam\n  lr: 0.1\n", 3),
+        ("optimizers:\n  - name: adam\n - name: sgd\n", 3),
+        ("  seeds: 3\nname: mine\n", 2),
+    ],
+)
+def test_a_wrong_indent_is_called_that_with_its_line(text, line):
+    with pytest.raises(SpecError, match=f"line {line}, .*its indent is wrong"):
+        read_document(text.encode())
+
+
+@pytest.mark.parametrize("text", ["a: 1\nname: adam: tuned\n", "a: 1\nlr: [1, 2]]\n"])
+def test_other_slips_are_not_blamed_on_the_indent(text):
+    with pytest.raises(SpecError, match=r"line 2(?!.*indent)"):
+        read_document(text.encode())
+
+
+LOGARITHMIC = "{log_uniform: [2e-05, 0.03]}"
+
+
+@pytest.mark.parametrize("braces", [True, False])
+@pytest.mark.parametrize(
+    ("pasted", "ours"),
+    [
+        ("{distribution: log_uniform_values, min: 2e-5, max: 3e-2}", LOGARITHMIC),
+        ("{distribution: log_uniform, min: -10.81977828, max: -3.5065579}", LOGARITHMIC),
+        ("{min: 0.1, max: 0.5}", "{uniform: [0.1, 0.5]}"),
+        ("{type: float, low: 2e-5, high: 3e-2, log: true}", LOGARITHMIC),
+        ("{type: float, low: 0.1, high: 0.5, log: false}", "{uniform: [0.1, 0.5]}"),
+        ("tag(log, interval(2e-5, 3e-2))", LOGARITHMIC),
+        ("interval(0.1, 0.5)", "{uniform: [0.1, 0.5]}"),
+        ("choice(0.1, 0.2, 0.3)", "[0.1, 0.2, 0.3]"),
+        ("trial.suggest_float('lr1', 2e-5, 3e-2, log=True)", LOGARITHMIC),
+        ("FloatDistribution(high=0.03, log=True, low=2e-05, step=None)", LOGARITHMIC),
+        ("tune.loguniform(2e-5, 3e-2)", LOGARITHMIC),
+    ],
+)
+def test_a_range_from_another_tool_is_answered_with_a_spelling_that_works(pasted, ours, braces):
+    def plan(lr):
+        entry = f"{{name: adam, lr: {lr}}}" if braces else f"name: adam\n  lr: {lr}"
+        text = f"workload: {{function: quartic}}\ntune: {{budget: 2}}\noptimizers:\n- {entry}\n"
+        return make_plan(read_document(text.encode()), Catalog(), Limits())
+
+    with pytest.raises(SpecError) as refusal:
+        plan(pasted)
+    assert f"write {ours}" in str(refusal.value)
+    plan(ours)
