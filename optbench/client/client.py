@@ -148,7 +148,8 @@ class Client:
     def upload(self, path: FilePath, name: str | None = None, **options: Any) -> DatasetInfo:
         """Store a file as a data set, by default under its own name without the ending.
 
-        Options: `format`, `task`, `target`, `ignore`, `categorical`, `decimal`.
+        Options: `format`, `task`, `target`, `ignore`, `keep`, `categorical`, `decimal`, `header`,
+        `encoding`.
         """
         file = Path(path).expanduser()
         params = options | {

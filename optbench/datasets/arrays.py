@@ -39,18 +39,17 @@ def examples(pair: Any) -> tuple[Array, Array]:
     return _inputs(inputs), targets.reshape(len(targets), -1)
 
 
-def require_alike(inputs: list[Array], targets: list[Array]) -> None:
-    """The test set, last in each list, must have the form of the training set, which is first."""
-    forms = {
-        "inputs": [f"{each.dtype} of shape {each.shape[1:]}" for each in inputs],
-        "targets": [
-            f"{'text' if each.dtype.kind in TEXTUAL else 'numbers'} of shape {each.shape[1:]}"
-            for each in targets
-        ],
-    }
-    for name, form in forms.items():
-        if form[0] != form[-1]:
-            raise SpecError(f"test.{name}", f"are {form[-1]}, but for training they are {form[0]}")
+def require_alike(pair: tuple[Array, Array], trained: tuple[Array, Array]) -> None:
+    """Held-out inputs and targets must have the form of those that are trained on."""
+    for name, held, usual in zip(("inputs", "targets"), _form(pair), _form(trained), strict=True):
+        if held != usual:
+            raise SpecError(name, f"are {held}, but for training they are {usual}")
+
+
+def _form(pair: tuple[Array, Array]) -> tuple[str, str]:
+    inputs, targets = pair
+    kind = "text" if targets.dtype.kind in TEXTUAL else "numbers"
+    return f"{inputs.dtype} of shape {inputs.shape[1:]}", f"{kind} of shape {targets.shape[1:]}"
 
 
 def encode_targets(targets: Array, task: DataTask | None) -> tuple[DataTask, int, Array]:
@@ -70,6 +69,12 @@ def encode_targets(targets: Array, task: DataTask | None) -> tuple[DataTask, int
             "targets", f"classification needs 2 to {MOST_CLASSES:,} classes; got {len(classes):,}"
         )
     return task, len(classes), numbered.astype(np.int64)
+
+
+def rarest(labels: Array) -> int:
+    """The first row with the least frequent label: where a stray one would be."""
+    _, first, counts = np.unique(labels, return_index=True, return_counts=True)
+    return int(first[counts.argmin()])
 
 
 def _evident_task(targets: Array) -> DataTask:

@@ -1,7 +1,7 @@
 """A whole data set in memory, before a workload takes its share of it."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,28 +47,46 @@ class RawData:
     test: Split
     task: DataTask
     outputs: int
+    validation: Split | None = None
+    """The set's own. Without one, a workload takes a share of `train`."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What its reader learned, as fields of `DatasetInfo`."""
 
     @classmethod
     def from_arrays(
-        cls, train: Pair, test: Pair | None = None, task: DataTask | None = None
+        cls,
+        train: Pair,
+        test: Pair | None = None,
+        task: DataTask | None = None,
+        validation: Pair | None = None,
     ) -> Self:
         """Check and copy `(inputs, targets)`. Without `test`, a fifth is held out."""
+        pairs = {}
+        for name, pair in ("train", train), ("test", test), ("validation", validation):
+            if pair is not None or name == "train":
+                with within(name):
+                    pairs[name] = arrays.examples(pair)
+                    arrays.require_alike(pairs[name], pairs["train"])
+        return cls.from_checked(pairs, task)
+
+    @classmethod
+    def from_checked(cls, pairs: dict[str, tuple[Array, Array]], task: DataTask | None) -> Self:
+        """From each split's inputs, which are taken over as they are, and (n, k) targets."""
         if task not in (None, "classification", "regression"):
-            raise SpecError("task", "arrays of examples are for classification or regression")
-        pairs = {"train": train} if test is None else {"train": train, "test": test}
-        inputs, targets = [], []
-        for name, pair in pairs.items():
-            with within(name):
-                checked_inputs, checked_targets = arrays.examples(pair)
-            inputs.append(checked_inputs)
-            targets.append(checked_targets)
-        arrays.require_alike(inputs, targets)
+            raise SpecError("task", "examples with targets are for classification or regression")
+        inputs, targets = zip(*pairs.values(), strict=True)
         task, outputs, encoded = arrays.encode_targets(np.concatenate(targets), task)
-        parts = np.split(encoded, [len(inputs[0])])
-        splits = [Split(*pair).shuffle() for pair in zip(inputs, parts, strict=False)]
-        if test is None:
-            return cls(*_hold_out(splits[0], EXAMPLES_PER_TEST_EXAMPLE), task, outputs)
-        return cls(splits[0], splits[1], task, outputs)
+        parts = np.split(encoded, np.cumsum([len(each) for each in targets[:-1]], dtype=int))
+        splits = {
+            name: Split(x, y).shuffle() for name, x, y in zip(pairs, inputs, parts, strict=True)
+        }
+        train = splits["train"]
+        train, test = (
+            (train, splits["test"])
+            if "test" in splits
+            else _hold_out(train, EXAMPLES_PER_TEST_EXAMPLE)
+        )
+        return cls(train, test, task, outputs, splits.get("validation"))
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -84,6 +102,14 @@ class RawData:
         whole = Split(tokens, np.empty(0, np.int64))
         return cls(*_hold_out(whole, TOKENS_PER_TEST_TOKEN), "language", len(alphabet))
 
+    @property
+    def splits(self) -> dict[str, Split]:
+        own = {"validation": self.validation} if self.validation else {}
+        return {"train": self.train, "test": self.test, **own}
+
+    def knowing(self, **facts: Any) -> Self:
+        return replace(self, facts=self.facts | facts)
+
     def describe(self, name: str) -> DatasetInfo:
         return DatasetInfo(
             name=name,
@@ -92,6 +118,8 @@ class RawData:
             outputs=self.outputs,
             train_size=len(self.train),
             test_size=len(self.test),
+            validation_size=len(self.validation or ()),
+            **self.facts,
         )
 
 

@@ -40,14 +40,17 @@ def load(choice: DatasetChoice, folders: Folders, plugin: RawData | None = None)
         raw = stored.read(folders.uploads / f"{choice.content}.npz")
     else:
         raw = builtin.read(choice.name, folders)
-    train = _leading(raw.train, choice.train_size, choice)
-    test = _leading(raw.test, choice.test_size, choice)
-    fitted = choice.fitted_size
+    drawn = _leading(raw.train, choice.train_size, choice)
+    train, validation = drawn[: choice.fitted_size], drawn[choice.fitted_size :]
+    if raw.validation and choice.own_validation:
+        validation = _leading(raw.validation, choice.own_validation, choice)
+    splits = [train, validation, _leading(raw.test, choice.test_size, choice)]
     if raw.task == "regression":
-        centre, spread = _moments(train.targets[:fitted])
-        train, test = (Split(s.inputs, (s.targets - centre) / spread) for s in (train, test))
-    mean, std = (None, None) if raw.task == "language" else _moments(train.inputs[:fitted])
-    return Data(train[:fitted], train[fitted:], test, raw.task, raw.outputs, mean, std)
+        centre, spread = _moments(train.targets)
+        splits = [Split(each.inputs, (each.targets - centre) / spread) for each in splits]
+    mean, std = (None, None) if raw.task == "language" else _moments(train.inputs)
+    train, validation, test = splits
+    return Data(train, validation, test, raw.task, raw.outputs, mean, std)
 
 
 def _leading(split: Split, size: int, choice: DatasetChoice) -> Split:

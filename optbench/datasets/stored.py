@@ -15,13 +15,11 @@ from optbench.datasets.raw import RawData, Split
 def write(raw: RawData, path: Path) -> str:
     """Store `raw`, and return the hash of its content."""
     arrays = {
-        "train_inputs": raw.train.inputs,
-        "train_targets": raw.train.targets,
-        "test_inputs": raw.test.inputs,
-        "test_targets": raw.test.targets,
-        "task": np.array(raw.task),
-        "outputs": np.array(raw.outputs, np.int64),
+        f"{name}_{part}": array
+        for name, split in raw.splits.items()
+        for part, array in vars(split).items()
     }
+    arrays |= {"task": np.array(raw.task), "outputs": np.array(raw.outputs, np.int64)}
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
     return _content(arrays)
@@ -30,12 +28,13 @@ def write(raw: RawData, path: Path) -> str:
 def read(path: Path) -> RawData:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            return RawData(
-                Split(arrays["train_inputs"], arrays["train_targets"]),
-                Split(arrays["test_inputs"], arrays["test_targets"]),
-                arrays["task"].item(),
-                arrays["outputs"].item(),
-            )
+            splits = {
+                name: Split(arrays[f"{name}_inputs"], arrays[f"{name}_targets"])
+                for name in ("train", "test", "validation")
+                if f"{name}_inputs" in arrays
+            }
+            task, outputs = arrays["task"].item(), arrays["outputs"].item()
+            return RawData(splits["train"], splits["test"], task, outputs, splits.get("validation"))
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise DataUnavailable(f"cannot read the upload at {path}: {error}") from error
 

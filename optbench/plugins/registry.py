@@ -167,8 +167,9 @@ def _as_raw_data(value: Any) -> RawData:
 def _content_hash(raw: RawData) -> str:
     """The code's hash would miss a change in the files that it reads."""
     content = hashlib.sha256()
-    for array in (raw.train.inputs, raw.train.targets, raw.test.inputs, raw.test.targets):
-        content.update(np.ascontiguousarray(array).data)
+    for split in raw.splits.values():
+        for array in split.inputs, split.targets:
+            content.update(np.ascontiguousarray(array).data)
     return content.hexdigest()
 
 

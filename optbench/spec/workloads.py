@@ -113,7 +113,7 @@ def _model_workload(
     )
     filled = {
         "model": Named(name=info.name, **chosen),
-        "dataset": Named(**dataset.model_dump(exclude={"source", "content"}, exclude_none=True)),
+        "dataset": dataset.written(),
     }
     return fields.model_copy(update=filled), workload
 

@@ -90,10 +90,12 @@ def test_a_terminal_gets_a_bar(team):
 
 
 def test_an_uploaded_table_is_named_by_a_spec_and_a_local_one_is_sent(team):
-    rows = "".join(f"{i},{i / 7}\n" for i in range(50))
+    rows = "".join(f"{i / 2},{i / 7}\n" for i in range(50))
     (team.folder / "line.csv").write_text(f"x,y\n{rows}")
     uploaded = team.run("upload", team.folder / "line.csv", "--target", "y")
-    assert uploaded.stdout == "line: regression, 40 training and 10 test examples\n"
+    assert (
+        uploaded.stdout == "line: regression, 40 training and 10 test examples\npredicts y from x\n"
+    )
 
     spec = team.folder / "data.yaml"
     text = "workload: {model: mlp, steps: 1, dataset: [line, {file: line.csv, target: %s}]}"

@@ -1,3 +1,4 @@
+import bz2
 import io
 import tracemalloc
 import unicodedata
@@ -171,11 +172,12 @@ def test_options_settle_what_is_ambiguous(upload, loaded):
         (CLEAN, {"task": "regression"}, "row 2, column 'label'"),
         (CLEAN, {"task": "language"}, "^task: "),
         ("x,label\n1,10\n2,35\n3,70\n", {}, "^task: "),
-        ("x," * 999 + "label" + "\n" * 1000, {}, "over the limit"),
+        ("x," * 999 + "label\n" + ("," * 999 + "a\n") * 300, {}, "over the limit"),
         ("x,label\n", {}, "at least two rows"),
         ("just words\n", {}, "header row"),
         ("", {}, "is empty"),
-        (CLEAN.encode("cp1252"), {}, "UTF-8"),
+        (CLEAN.replace("emu", '"emu'), {}, "row 6: .*quotes"),
+        (CLEAN.encode("cp1252"), {}, "UTF-8 text; give its `encoding`"),
         (CLEAN.encode("utf-16"), {}, "UTF-8"),
         ("x,label\n" + "".join(f"n{i},{i % 2}\n" for i in range(300)), {}, "300 different values"),
     ],
@@ -218,7 +220,8 @@ def test_arrays_keep_their_own_test_set(upload, loaded):
     [
         ({"x": [1, 2], "y": np.array([0, {}], object)}, "not an npz file of plain numbers"),
         ({"x": [1, 2], "y": [0, 1], "x_test": [1]}, "lacks inputs or targets"),
-        ({"x": [1, 2], "y": [0, 1], "x_val": [1]}, "holds an array 'x_val'"),
+        ({"x": [1, 2], "y": [0, 1], "x_val": [1]}, "lacks inputs or targets"),
+        ({"x": [1, 2], "y": [0, 1], "weights": [1]}, "holds an array 'weights'"),
     ],
 )
 def test_pickles_and_arrays_without_a_role_are_refused(upload, arrays, message):
@@ -278,6 +281,7 @@ def test_an_option_of_another_format_is_refused(upload):
 
 
 SAMPLES = {"csv": CLEAN.encode(), "parquet": FRAME.to_parquet(), "npz": npz(x=[1, 2], y=[0, 1])}
+SAMPLES["libsvm"] = b"1 1:0.5 2:1\n-1 2:3\n1 1:2\n"
 
 
 @pytest.mark.parametrize("format", SAMPLES)
@@ -297,3 +301,122 @@ def test_a_class_that_looks_like_another_is_refused_with_both_spellings(upload, 
     with pytest.raises(SpecError) as refusal:
         upload(CLEAN.replace("cat", spelling, 1))
     assert f"row 4, column 'label': 'cat' is also spelled {spelling!r};" in str(refusal.value)
+
+
+def test_the_reply_names_the_columns_that_were_used(upload):
+    info = upload(FRAME.to_csv(), ignore=["mass"])
+    assert (info.target, info.features) == ("label", ["town", "change"])
+
+
+@pytest.mark.parametrize("target", ["cat", "dog", "1234.5", None])
+def test_a_first_row_of_data_is_not_taken_for_a_header(upload, target):
+    with pytest.raises(SpecError, match="`header: false`"):
+        upload(CLEAN.partition("\n")[2], target=target)
+
+
+@pytest.mark.parametrize("table", [CLEAN, SEMICOLONS, MESSY["empty last column"]])
+def test_without_a_header_columns_are_numbered_and_every_row_is_an_example(upload, table):
+    info = upload(table.partition("\n")[2], header=False, target="4")
+    assert info.content == upload(CLEAN).content
+
+
+def test_a_header_of_numbers_is_believed_when_it_is_declared(upload):
+    table = FRAME.set_axis(range(4), axis=1).to_csv(index=False)
+    assert upload(table, header=True, target="3").content == upload(CLEAN).content
+
+
+def sorted_by_label(column):
+    noise = np.random.default_rng(0).normal(size=len(column))
+    return pd.DataFrame({"it": column, "noise": noise, "label": sorted(noise > 0)})
+
+
+ROW_NAMES = {
+    "counted": np.arange(1, 9),
+    "in tens, past float32": 10**9 + 10 * np.arange(60),
+    "shuffled": np.random.default_rng(0).permutation(60),
+    "with rows left out": np.random.default_rng(0).choice(900, 300, replace=False),
+    "as text": [f"P{number:03}" for number in range(60)],
+}
+
+
+@pytest.mark.parametrize("name", ROW_NAMES)
+def test_a_column_that_names_rows_is_refused_until_it_is_ignored_or_kept(upload, name):
+    indexed = sorted_by_label(ROW_NAMES[name]).set_index("it")
+    for format, content in ("csv", indexed.to_csv()), ("parquet", indexed.to_parquet(index=True)):
+        with pytest.raises(SpecError, match=r"^ignore: column 'it' only names rows.*`keep`"):
+            upload(content, format)
+        assert upload(content, format, ignore=["it"]).features == ["noise"]
+        assert "it" in upload(content, format, keep=["it"]).features
+
+
+@pytest.mark.parametrize("rows", [8, 60, 1000])
+def test_measured_whole_numbers_that_happen_to_differ_are_features(upload, rows):
+    prices = np.random.default_rng(rows).choice(10**7, rows, replace=False)
+    assert upload(sorted_by_label(prices).to_csv(index=False)).features == ["it", "noise"]
+
+
+@pytest.mark.parametrize("form", ["%b %d, %Y", "%B %Y", "%a %H:%M", "%b %d, %y", "Q1 %Y"])
+def test_dates_in_words_are_no_categories(upload, form):
+    dates = [*pd.date_range("2020-01-01", periods=9, freq="40D").strftime(form)] * 10
+    with pytest.raises(SpecError, match=r"row 2, column 'it'.*`ignore`"):
+        upload(sorted_by_label([*dates, "N/A"]).to_csv(index=False))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "UTF8"])
+def test_a_file_in_a_named_encoding_has_the_same_content(upload, encoding):
+    for format, text in ("csv", CLEAN), ("text", "Grüße aus Zürich"):
+        named = upload(text.encode(encoding), format, encoding=encoding)
+        assert named.content == upload(text, format).content
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "zlib", "rot13"])
+def test_what_is_no_text_encoding_is_refused(encoding):
+    with pytest.raises(ValueError, match="no text encoding"):
+        UploadOptions(format="csv", encoding=encoding)
+
+
+def test_arrays_keep_their_own_validation_set(upload, folder):
+    content = npz(
+        x_train=np.zeros(20), y_train=np.arange(20) % 2, x_val=np.ones(3), y_val=[0, 1, 1]
+    )
+    info = upload(content, "npz")
+    choice = info.choose(Named(name="own"))
+    data = load(choice, Folders(None, folder, folder))
+    assert (len(data.train), len(data.test), choice.validation_size) == (16, 4, 3)
+    assert data.validation.inputs.tolist() == [[1]] * 3
+    assert info.choose(choice.written()) == choice
+
+
+SPARSE = "+1 1:0.1 3:-2\n\n# note\n-1 2:1e3\n-1 1:7 # too\n+1 3:0.5\n-1\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [SPARSE, "\ufeff" + SPARSE.replace("\n", " \r\n"), bz2.compress(SPARSE.encode())],
+    ids=["plain", "from Windows", "bz2"],
+)
+def test_libsvm_lines_become_examples_in_full_precision(upload, loaded, content):
+    assert rows(loaded(upload(content, "libsvm"))) == [
+        [0, 0, 0, 0],
+        [0, 0, 0.5, 1],
+        [0, 1000, 0, 0],
+        [0.1, 0, -2, 1],
+        [7, 0, 0, 0],
+    ]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["-1 2:", "-1 2", "-1 2:1,5", "yes 2:1", "-1 3:1 2:1", "-1 2:1 2:1", "-1 2:nan", "inf 2:1"],
+)
+@pytest.mark.parametrize(("replaced", "number"), [("-1 2:1e3", 4), ("-1\n", 7)])
+def test_a_malformed_libsvm_line_is_refused_by_number(upload, line, replaced, number):
+    with pytest.raises(SpecError, match=f"^file: line {number} "):
+        upload(SPARSE.replace(replaced, line), "libsvm")
+
+
+@pytest.mark.parametrize("content", [SPARSE, CLEAN.replace(",", "\t"), "cat,pet\nemu,wild\n" * 3])
+def test_rows_of_data_are_no_corpus_unless_that_is_asked_for(upload, content):
+    with pytest.raises(SpecError, match="`format: libsvm` or `format: csv`"):
+        upload(content, "text")
+    assert upload(content, "text", task="language").outputs == len(set(content))

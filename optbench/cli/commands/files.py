@@ -97,18 +97,23 @@ def upload(
     file: Annotated[
         Path,
         typer.Argument(
-            metavar="FILE", exists=True, dir_okay=False, help="CSV, Parquet, npz or plain text."
+            metavar="FILE", exists=True, dir_okay=False, help="CSV, Parquet, npz, LIBSVM or text."
         ),
     ],
     name: Annotated[str | None, _option("What specs will call it. By default, the file's.")] = None,
-    format: Annotated[str | None, _option("csv, parquet, npz or text.")] = None,
+    format: Annotated[str | None, _option("csv, parquet, npz, libsvm or text.")] = None,
     task: Annotated[str | None, _option("classification, regression or language.")] = None,
     target: Annotated[str | None, _option("The column to predict.")] = None,
     ignore: Annotated[list[str] | None, _option("A column to leave out; repeatable.")] = None,
+    keep: Annotated[
+        list[str] | None, _option("A feature that looks like an identifier; repeatable.")
+    ] = None,
     categorical: Annotated[
         list[str] | None, _option("A column of names that look like numbers; repeatable.")
     ] = None,
     decimal: Annotated[str | None, _option("The decimal mark: . or ,")] = None,
+    header: Annotated[bool | None, _option("Without one, columns are called 1, 2, 3.")] = None,
+    encoding: Annotated[str | None, _option("If not UTF-8: cp1252, utf-16 and so on.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a file as a data set that specs can name."""
@@ -124,3 +129,5 @@ def upload(
     unit = "characters" if info.task == "language" else "examples"
     sizes = f"{info.train_size:,} training and {info.test_size:,} test {unit}"
     print(printable(f"{info.name}: {info.task}, {sizes}"))
+    if info.target:
+        print(printable(f"predicts {info.target} from {', '.join(info.features)}"))

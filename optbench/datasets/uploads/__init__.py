@@ -4,16 +4,18 @@ from pathlib import Path
 
 from optbench.datasets import stored
 from optbench.datasets.raw import RawData
-from optbench.datasets.uploads import delimited, npz, parquet, tables, text
+from optbench.datasets.uploads import delimited, libsvm, npz, parquet, tables, text
 from optbench.datasets.uploads.limit import require_within
 from optbench.spec.catalog.datasets import DatasetInfo, UploadFormat, UploadOptions
 from optbench.spec.errors import SpecError
 
+TABLE_OPTIONS = {"task", "target", "ignore", "keep", "categorical", "decimal"}
 OPTIONS: dict[UploadFormat, set[str]] = {
     "npz": {"task", "ignore"},
-    "csv": {"task", "target", "ignore", "categorical", "decimal"},
-    "parquet": {"task", "target", "ignore", "categorical", "decimal"},
-    "text": {"task"},
+    "csv": TABLE_OPTIONS | {"header", "encoding"},
+    "parquet": TABLE_OPTIONS,
+    "libsvm": {"task"},
+    "text": {"task", "encoding"},
 }
 
 
@@ -28,7 +30,7 @@ def convert(
         raise SpecError("file", "is empty")
     require_within(source.stat().st_size, max_bytes)
     raw = _read(source, options, max_bytes)
-    splits = raw.train, raw.test
+    splits = raw.splits.values()
     require_within(sum(each.inputs.nbytes + each.targets.nbytes for each in splits), max_bytes)
     return raw.describe(name).model_copy(update={"content": stored.write(raw, target)})
 
@@ -37,6 +39,8 @@ def _read(source: Path, options: UploadOptions, max_bytes: int) -> RawData:
     match options.format:
         case "npz":
             return npz.read(source, options, max_bytes)
+        case "libsvm":
+            return libsvm.read(source, options, max_bytes)
         case "text":
             return text.read(source, options)
         case "csv":

@@ -82,7 +82,8 @@ def target_position(names: Sequence[str], asked: str | None) -> int:
     found = [i for i, name in enumerate(names) if key(name) in TARGET_NAMES]
     if len(found) != 1:
         listed = ", ".join(repr(name[:80]) for name in names[-MOST_LISTED:])
-        raise SpecError("target", f"name the column to predict, from the header row: {listed}")
+        mend = "If those are data, give `header: false` and the column's number"
+        raise SpecError("target", f"name the column to predict, from these: {listed}. {mend}")
     return found[0]
 
 

@@ -16,7 +16,10 @@ from optbench.spec.errors import SpecError, unknown
 ROLES = dict.fromkeys(["x", "inputs", "images", "features", "data"], "x") | dict.fromkeys(
     ["y", "targets", "target", "labels", "label"], "y"
 )
-NAMING = "name the arrays x and y, or x_train, y_train, x_test and y_test"
+SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(
+    ["val", "valid", "validation", "dev"], "validation"
+)
+NAMING = "name the arrays x and y, or x_train and y_train with x_val, y_val, x_test, y_test"
 UNREADABLE = BadZipFile, EOFError, MemoryError, OSError, OverflowError, RuntimeError, ValueError
 
 
@@ -32,12 +35,12 @@ def read(source: Path, options: UploadOptions, max_bytes: int) -> RawData:
         ) from None
     widened = [each for each in arrays.values() if each.dtype != np.uint8 or each.ndim < 3]
     require_within(sum(each.size for each in widened) * BYTES_PER_VALUE, max_bytes)
-    test = (arrays["x_test"], arrays["y_test"]) if "x_test" in arrays else None
-    return RawData.from_arrays((arrays["x_train"], arrays["y_train"]), test, options.task)
+    pairs = {split: (arrays["x", split], arrays["y", split]) for _, split in arrays}
+    return RawData.from_arrays(**pairs, task=options.task)
 
 
-def _members(archive: ZipFile, ignore: tuple[str, ...]) -> dict[str, ZipInfo]:
-    """By the names that Keras gives them."""
+def _members(archive: ZipFile, ignore: tuple[str, ...]) -> dict[tuple[str, str], ZipInfo]:
+    """By role and split."""
     named = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     for name in ignore:
         if name not in named:
@@ -50,15 +53,16 @@ def _members(archive: ZipFile, ignore: tuple[str, ...]) -> dict[str, ZipInfo]:
         if role is None or role in members:
             raise SpecError("file", f"holds an array {name[:80]!r}; {NAMING}, or `ignore` it")
         members[role] = member
-    if set(members) - {"x_test", "y_test"} != {"x_train", "y_train"} or len(members) % 2:
+    if len(members) != 2 * len({"train", *(split for _, split in members)}):
         raise SpecError("file", f"lacks inputs or targets; {NAMING}")
     return members
 
 
-def _role(name: str) -> str | None:
+def _role(name: str) -> tuple[str, str] | None:
     words = name.lower().split("_")
-    role = "_".join(word for word in words if word not in ("train", "test"))
-    return f"{ROLES[role]}_{'test' if 'test' in words else 'train'}" if role in ROLES else None
+    role = "_".join(word for word in words if word not in SPLITS)
+    split = next((SPLITS[word] for word in words if word in SPLITS), "train")
+    return (ROLES[role], split) if role in ROLES else None
 
 
 def _array(archive: ZipFile, member: ZipInfo) -> Array:

@@ -23,15 +23,18 @@ def _written_with(mark: str) -> str:
 
 
 NUMBER = {mark: _written_with(mark) for mark in OTHER_MARK}
+ANY_NUMBER = "|".join(NUMBER.values())
+# Dates, times and numbers with a unit start with a number, or hold a year or a pair of numbers.
+MEASURED = r"(?s)\W{0,3}\d.*|.*\b(?:(?:19|20)\d\d|\d+\W+\d+)\b.*"
+MISSING = r"(?i)|#?n/a|na|nan|null|\?"
 
 
 def is_numeric(column: Column) -> bool:
     """One number is enough: a typo must be reported, and not turn a column into categories."""
-    if not column.is_text:
-        return True
-    # Dates, and numbers with a unit, are no categories either.
     return bool(
-        column.matches(r"(?s)\W{0,3}\d.*|").all() or column.matches("|".join(NUMBER.values())).any()
+        _plain(column) is not None
+        or column.matches(ANY_NUMBER).any()
+        or (column.matches(MEASURED) | column.matches(MISSING)).all()
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from optbench.datasets.arrays import MOST_CLASSES, Array
+from optbench.datasets.arrays import MOST_CLASSES, Array, rarest
 from optbench.datasets.raw import RawData
 from optbench.datasets.uploads import numbers
 from optbench.datasets.uploads.columns import Column, Table, key, position, target_position
@@ -18,8 +18,8 @@ from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError
 
 MOST_CATEGORIES = 256
+FEW = 20
 IDENTIFIERS = {"id", "index", "unnamed: 0"}
-MISSING = r"(?i)|#?n/a|na|nan|null|\?"
 INVISIBLE = {"Cc", "Cf"}  # Unicode's controls and formatting marks
 
 
@@ -34,7 +34,10 @@ def examples(table: Table, options: UploadOptions, max_bytes: int) -> RawData:
         raise SpecError("file", "needs at least two rows, and a column besides the target")
     names = [column.name for column in columns]
     target = target_position(names, options.target)
+    if options.header is None and options.format == "csv":
+        _require_heading(columns[target])
     declared = {position(names, name, "categorical") for name in options.categorical}
+    kept = declared | {position(names, name, "keep") for name in options.keep}
     numeric = {i: c for i, c in enumerate(columns) if i not in declared and numbers.is_numeric(c)}
     if options.task == "regression":
         numeric[target] = columns[target]
@@ -45,28 +48,51 @@ def examples(table: Table, options: UploadOptions, max_bytes: int) -> RawData:
     else:
         targets = _classes(columns[target], declared=target in declared)
         task = options.task or "classification"
-    features = (
-        _feature(column, mark if i in numeric else None, declared=i in declared)
-        for i, column in enumerate(columns)
-        if i != target
-    )
-    return RawData.from_arrays((_matrix(features, len(targets), max_bytes), targets), task=task)
+    features = []
+    for i, column in enumerate(columns):
+        if i != target:
+            features.append(_feature(column, mark if i in numeric else None, i in declared))
+            if i not in kept and (key(column.name) in IDENTIFIERS or _names_rows(features[-1])):
+                mend = "`ignore` it, or if it is a real feature, `keep` it"
+                raise SpecError("ignore", f"column {column.name[:80]!r} only names rows; {mend}")
+    raw = RawData.from_arrays((_matrix(features, len(targets), max_bytes), targets), task=task)
+    stray = f"row {columns[target].rows[rarest(targets)]}"
+    return raw.knowing(target=names.pop(target), features=names, rarest_class=stray)
+
+
+def _require_heading(target: Column) -> None:
+    """Without a header, the first example would be taken for one."""
+    heading = replace(target, values=pa.chunked_array([[target.name]]))
+    if heading.matches(numbers.ANY_NUMBER).any() or target.values.index(target.name).as_py() >= 0:
+        raise SpecError(
+            "header",
+            f"{target.name[:80]!r} is a value of its column, so the file seems to have no header; "
+            "give `header: false` and the column's number as `target`, or else `header: true`",
+        )
+
+
+def _names_rows(feature: Array | Categories) -> bool:
+    """In a file that is sorted by its target, such a column gives the answer away."""
+    if isinstance(feature, Categories):
+        return feature.size > max(FEW, len(feature.codes) / 2)
+    gaps = np.diff(np.sort(feature))
+    if len(gaps) < 4 or not gaps.all() or (feature % 1).any():
+        return False
+    # Evenly spaced, or with rows left out: n draws from fewer than n²/20 values would repeat one.
+    return bool(gaps.sum() / gaps.min() <= max(len(gaps), len(gaps) ** 2 / FEW))
 
 
 def _classes(column: Column, declared: bool) -> Array:
     if column.is_text:
-        column.refuse(column.matches("" if declared else MISSING), "is no class; remove the row")
+        column.refuse(
+            column.matches("" if declared else numbers.MISSING), "is no class; remove the row"
+        )
     return _categories(column, MOST_CLASSES, declared).codes
 
 
 def _feature(column: Column, mark: str | None, declared: bool) -> Array | Categories:
     """Numbers with the decimal `mark`, or without one, categories."""
-    if key(column.name) in IDENTIFIERS and not declared:
-        # In a file that is sorted by its target, a row's number gives the answer away.
-        raise SpecError("ignore", f"column {column.name!r} only names rows; ignore or rename it")
-    if mark:
-        return numbers.parse(column, mark).astype(np.float32)
-    return _categories(column, MOST_CATEGORIES, declared)
+    return numbers.parse(column, mark) if mark else _categories(column, MOST_CATEGORIES, declared)
 
 
 def _categories(column: Column, most: int, declared: bool) -> Categories:

@@ -1,23 +1,30 @@
 """The built-in data sets, as far as a spec needs to know them."""
 
+import codecs
+import io
 from typing import Literal
 
+from pydantic import field_validator
+
 from optbench.spec.errors import SpecError, within
-from optbench.spec.fields import Count, Fraction, Named, Strict, Text
+from optbench.spec.fields import Count, Fraction, Named, Strict, Text, Whole, unwritten
 from optbench.spec.suffixes import format_by_suffix
 
 # `reconstruction` is never a data set's own task: an autoencoder makes it of any inputs.
 Task = Literal["classification", "regression", "language", "reconstruction"]
 DataTask = Literal["classification", "regression", "language"]
-UploadFormat = Literal["npz", "csv", "parquet", "text"]
+UploadFormat = Literal["npz", "csv", "parquet", "libsvm", "text"]
 
 DEFAULT_CONTEXT = 64
+DEFAULT_VALIDATION = 0.1
 FORMATS: dict[str, UploadFormat] = {
     ".npz": "npz",
     ".csv": "csv",
     ".tsv": "csv",
     ".parquet": "parquet",
     ".pq": "parquet",
+    ".libsvm": "libsvm",
+    ".svm": "libsvm",
     ".txt": "text",
     ".md": "text",
 }
@@ -30,8 +37,10 @@ class DatasetOptions(Strict):
     """Examples to take from the training set, validation included. By default, all."""
     test_size: Count | None = None
     """Examples to take from the test set. By default, all."""
-    validation: Fraction = 0.1
-    """The share of `train_size` that is held out."""
+    validation: Fraction | None = None
+    """The share of `train_size` that is held out. By default 0.1, or the set's own split."""
+    validation_size: Count | None = None
+    """Examples to take from a set's own validation split. By default, all."""
     augment: bool | None = None
     """Random crops and flips, for images. By default, only for CIFAR."""
     context: Count | None = None
@@ -48,10 +57,26 @@ class UploadOptions(Strict):
     """The column to predict. By default, the one named target or label."""
     ignore: tuple[Text, ...] = ()
     """Columns or arrays to leave out, such as an identifier."""
+    keep: tuple[Text, ...] = ()
+    """Columns that are real features, even though they look like identifiers."""
     categorical: tuple[Text, ...] = ()
     """Columns whose values are names, even though they look like numbers."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a CSV file. Needed only where its numbers can be read both ways."""
+    header: bool | None = None
+    """False for a CSV file without a header row. Its columns are then called 1, 2, 3 and so on."""
+    encoding: Text | None = None
+    """Of a CSV or text file that is not UTF-8, such as cp1252 or utf-16."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _text_encoding(cls, name: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), name or "utf-8")
+        except LookupError:
+            raise ValueError("is no text encoding; give one such as cp1252 or utf-16") from None
+        # The default reads UTF-8 with or without a byte-order mark.
+        return None if name is None or codecs.lookup(name).name == "utf-8" else name
 
     @staticmethod
     def format_of(file_name: str) -> UploadFormat:
@@ -72,18 +97,28 @@ class DatasetChoice(Strict):
     test_size: Count
     validation: Fraction = 0.1
     """The share of `train_size` that is held out."""
+    own_validation: Whole = unwritten(0)
+    """Examples taken from the set's own validation split, in place of that share."""
     augment: bool = False
     context: Count | None = None
     """For text, the characters in one example."""
 
     @property
     def validation_size(self) -> int:
-        return round(self.train_size * self.validation)
+        return self.own_validation or self.train_size - self.fitted_size
 
     @property
     def fitted_size(self) -> int:
         """Examples that are really trained on."""
-        return self.train_size - self.validation_size
+        return self.train_size - round(self.train_size * self.validation)
+
+    def written(self) -> Named:
+        """As a spec would write it."""
+        fields = self.model_dump(exclude={"source", "content"}, exclude_none=True)
+        if self.own_validation:
+            del fields["validation"]
+            fields["validation_size"] = fields.pop("own_validation")
+        return Named(**fields)
 
 
 class DatasetInfo(Strict):
@@ -98,6 +133,14 @@ class DatasetInfo(Strict):
     train_size: int
     """Examples; for text, characters."""
     test_size: int
+    validation_size: int = unwritten(0)
+    """Of its own validation split, if it has one."""
+    target: str | None = unwritten(None)
+    """The column of an uploaded table that is predicted."""
+    features: list[str] = unwritten([])
+    """The columns that it is predicted from."""
+    rarest_class: str | None = unwritten(None)
+    """Where in an uploaded file the least frequent target first stands."""
     augment: bool = False
     """Whether it is augmented by default."""
     source: str | None = None
@@ -112,13 +155,22 @@ class DatasetInfo(Strict):
         if options.context and self.task != "language":
             raise SpecError("context", f"{self.name} is not text; remove it")
         context = (options.context or DEFAULT_CONTEXT) if self.task == "language" else None
+        own = 0
+        if self.validation_size and options.validation is None:
+            held = self.validation_size
+            own = self._size("validation_size", options.validation_size, held, context)
+        elif options.validation_size:
+            mend = "remove `validation`" if self.validation_size else "give `validation`, a share"
+            raise SpecError("validation_size", f"is for a set's own validation split; {mend}")
+        share = 0.0 if own else DEFAULT_VALIDATION
         choice = DatasetChoice(
             name=self.name,
             source=self.source,
             content=self.content,
             train_size=self._size("train_size", options.train_size, self.train_size, context),
             test_size=self._size("test_size", options.test_size, self.test_size, context),
-            validation=options.validation,
+            validation=share if options.validation is None else options.validation,
+            own_validation=own,
             augment=self.augment if options.augment is None else options.augment,
             context=context,
         )
@@ -138,7 +190,7 @@ class DatasetInfo(Strict):
         # A window needs one character past its end, as its last target.
         most = (held - 1) // context if context else held
         if most < 1:
-            shortest = min(self.train_size, self.test_size)
+            shortest = min(filter(None, [self.train_size, self.validation_size, self.test_size]))
             raise SpecError("context", f"{self.name} is too short for it; use under {shortest:,}")
         if asked and asked > most:
             unit = f"windows of {context} characters" if context else "examples"
