@@ -10,6 +10,7 @@ from optbench.kernels.cpu import launch
 from optbench.kernels.cpu.blocks import empty_blocks, fill_blocks
 from optbench.kernels.cpu.dense import affine_on_blocks
 from optbench.kernels.cpu.launch import Launch, Processor
+from optbench.kernels.cpu.launch import processor as host_processor
 from optbench.kernels.cpu.pooled import pooled_convolution_on_blocks
 from optbench.kernels.cpu.tape import Node, Tape
 from optbench.kernels.triton_support import whole_numbers
@@ -168,3 +169,14 @@ def test_a_kernel_that_could_leave_its_tensor_is_not_compiled():
     assert y.all()
     with pytest.raises(AssertionError):
         Launch(shifted, y, torch.ones(1, 1, 4))
+
+
+@pytest.mark.skipif(HOST.vector_bytes < 32, reason="needs AVX2")
+@pytest.mark.parametrize(("capability", "lanes"), [("AVX2", 8), ("DEFAULT", 4)])
+def test_the_kernels_keep_to_the_vectors_that_torch_is_held_to(capability, lanes, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(launch, "processor", host_processor.__wrapped__)
+    shapes = (1, 9, 2, 8, 8), (1, 3, 2, 5, 5), (1, 3)
+
+    assert empty_blocks(torch.zeros(1, 1, 1)).shape[-1] == lanes
+    assert_same(pooled_convolution_on_blocks, one_by_one, shapes, torch.float32, "max")

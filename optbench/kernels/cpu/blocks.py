@@ -40,13 +40,15 @@ def from_blocks(tape: Tape, blocks: Node, count: int) -> Node:
 
 
 def transposed(p: Program, rows: list[Vector]) -> list[Vector]:
-    """Each round interleaves the first half of the rows with the second."""
-    rows, half = rows + [p.zero] * (p.lanes - len(rows)), p.lanes // 2
-    low = [lane // 2 + lane % 2 * p.lanes for lane in range(p.lanes)]
-    high = [lane + half for lane in low]
-    for _ in range(half.bit_length()):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [first.shuffled(second, order) for first, second in pairs for order in (low, high)]
+    """Each round swaps one bit of a row's number with the same bit of a lane's."""
+    rows = rows + [p.zero] * (p.lanes - len(rows))
+    for bit in (1 << power for power in range(p.lanes.bit_length() - 1)):
+        low = [lane - bit + p.lanes if lane & bit else lane for lane in range(p.lanes)]
+        high = [lane + bit for lane in low]
+        rows = [
+            rows[row & ~bit].shuffled(rows[row | bit], high if row & bit else low)
+            for row in range(p.lanes)
+        ]
     return rows
 
 

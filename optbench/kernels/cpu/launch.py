@@ -12,12 +12,12 @@ import torch
 from llvmlite import binding, ir
 from torch import Tensor
 
-from optbench.kernels.cpu.vectors import INT64, MASK, POINTER, Array, Program
+from optbench.kernels.cpu.vectors import BYTE, INT64, POINTER, Array, Program
 
 Kernel = Callable[..., None]
 Layout = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]
 
-ELEMENTS = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.int16: MASK}
+ELEMENTS = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.uint8: BYTE}
 MOST_KEPT_KERNELS = 256
 
 # A kernel's one argument is a table of 64-bit numbers: these three, then each tensor's `Operand`.
@@ -44,12 +44,16 @@ class Processor(NamedTuple):
 
 @cache
 def processor() -> Processor:
-    features = binding.get_host_cpu_features()
-    names = binding.get_host_cpu_name(), features.flatten()
-    if features.get("avx512f"):
-        return Processor(*names, vector_bytes=64, registers=32)
-    registers = 16 if platform.machine() == "x86_64" else 32
-    return Processor(*names, vector_bytes=32 if features.get("avx2") else 16, registers=registers)
+    """With the vectors that torch uses, so that `ATEN_CPU_CAPABILITY=avx2` holds both to AVX2."""
+    name, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    match torch.backends.cpu.get_cpu_capability():
+        case "AVX512":
+            return Processor(name, features, vector_bytes=64, registers=32)
+        case "AVX2":
+            return Processor(name, f"{features},-avx512f", vector_bytes=32, registers=16)
+    if platform.machine() == "x86_64":
+        return Processor(name, f"{features},-avx", vector_bytes=16, registers=16)
+    return Processor(name, features, vector_bytes=16, registers=32)
 
 
 def lanes(dtype: torch.dtype) -> int:

@@ -11,7 +11,7 @@ from operator import mul
 
 from llvmlite import ir
 
-BIT, MASK, INT32, INT64 = map(ir.IntType, (1, 16, 32, 64))
+BYTE, INT32, INT64 = map(ir.IntType, (8, 32, 64))
 POINTER = ir.PointerType()
 # With 64 bytes each, this is half of the smallest stack that a thread gets.
 MOST_LOCAL_VECTORS = 4096
@@ -131,6 +131,37 @@ class Program:
     def __init__(self, builder: ir.IRBuilder, number: ir.Type, lanes: int, registers: int) -> None:
         self.builder, self.number, self.lanes, self.registers = builder, number, lanes, registers
         self.zero = Vector(builder, ir.VectorType(number, lanes)(None))
+        self._counters: list[ir.Value] = []
+        self._addresses: dict[tuple[ir.Value, ir.Value, int], ir.Value] = {}
+
+    def index(self, counter: ir.Value, most: int) -> Index:
+        self._counters.append(counter)
+        return Index(((counter, 1),), 0, most)
+
+    def divmod(self, place: Place, divisor: int) -> tuple[Place, Place]:
+        if isinstance(place, int):
+            return divmod(place, divisor)
+        builder, number = self.builder, INT64(place.constant)
+        for counter, multiple in place.terms:
+            number = builder.add(number, builder.mul(counter, INT64(multiple)))
+        return (
+            self.index(builder.udiv(number, INT64(divisor)), place.most // divisor),
+            self.index(builder.urem(number, INT64(divisor)), divisor - 1),
+        )
+
+    def span(self, start: Place) -> Tile:
+        return [start + lane for lane in range(self.lanes)]
+
+    def address(self, pointer: ir.Value, element: ir.Type, offset: Index) -> ir.Value:
+        """Each term is added once, in its own loop. LLVM would add them all in the innermost."""
+        builder = self.builder
+        for counter, multiple in sorted(offset.terms, key=lambda t: self._counters.index(t[0])):
+            if (key := (pointer, counter, multiple)) not in self._addresses:
+                with builder.goto_block(counter.parent):
+                    step = builder.mul(counter, INT64(multiple))
+                    self._addresses[key] = builder.gep(pointer, [step], source_etype=element)
+            pointer = self._addresses[key]
+        return builder.gep(pointer, [INT64(offset.constant)], source_etype=element)
 
     def loop(self, count: int) -> Iterator[Index]:
         """`range` at run time. The body is traced once, and must not be left early."""
@@ -141,7 +172,7 @@ class Program:
         builder.branch(body)
         builder.position_at_end(body)
         counter = builder.phi(INT64)
-        yield Index(((counter, 1),), 0, count - 1)
+        yield self.index(counter, count - 1)
         following = builder.add(counter, INT64(1))
         counter.add_incoming(INT64(0), before)
         counter.add_incoming(following, builder.block)
@@ -182,6 +213,11 @@ class Program:
             array[place] = self.zero
         return array
 
+    def clear(self, array: "Array") -> None:
+        for places in self.loops(*array.shape[:-1]):
+            for tile in self.tiles(array.shape[-1], self.lanes):
+                array[*places, tile] = self.zero
+
 
 Places = Place | tuple[Place | Tile, ...]
 
@@ -189,7 +225,7 @@ Places = Place | tuple[Place | Tile, ...]
 @dataclass(frozen=True)
 class Array:
     """Its last index says what is in the lanes: all of that dimension if it is left out, a tile's
-    numbers, or one number in every lane. An array of int16 holds a mask in each element.
+    numbers, or one number in every lane. An array of bytes holds masks.
     """
 
     program: Program
@@ -201,11 +237,10 @@ class Array:
     def __getitem__(self, places: Places) -> Vector:
         builder, lanes = self.program.builder, self.program.lanes
         pointer, count = self._locate(places)
-        if self.element == MASK:
-            bits = builder.trunc(builder.load(pointer, typ=MASK), ir.IntType(lanes))
-            return Vector(builder, builder.bitcast(bits, ir.VectorType(BIT, lanes)))
         kind = ir.VectorType(self.element, count)
         loaded = Vector(builder, builder.load(pointer, typ=kind, align=1))
+        if self.element == BYTE:
+            return Vector(builder, builder.icmp_signed("!=", loaded.value, kind(None)))
         if count == lanes:
             return loaded
         return loaded.shuffled(loaded, [min(lane, count - 1) for lane in range(lanes)])
@@ -213,17 +248,21 @@ class Array:
     def __setitem__(self, places: Places, vector: Vector) -> None:
         builder, lanes = self.program.builder, self.program.lanes
         pointer, count = self._locate(places)
-        if self.element == MASK:
-            value = builder.zext(builder.bitcast(vector.value, ir.IntType(lanes)), MASK)
-        else:
-            value = (vector if count == lanes else vector.shuffled(vector, range(count))).value
+        value = (vector if count == lanes else vector.shuffled(vector, range(count))).value
+        if self.element == BYTE:
+            value = builder.zext(value, ir.VectorType(BYTE, count))
         builder.store(value, pointer, align=1)
+
+    def bit(self, *places: Place) -> Index:
+        """One lane of a stored mask, as 0 or 1, to choose an address with."""
+        builder, (pointer, _) = self.program.builder, self._locate(places)
+        return self.program.index(builder.zext(builder.load(pointer, typ=BYTE), INT64), 1)
 
     def _locate(self, places: Places) -> tuple[ir.Value, int]:
         """The address, and how many elements from there are meant."""
         places = places if isinstance(places, tuple) else (places,)
         if len(places) < len(self.shape):
-            places = (*places, [*range(self.program.lanes)])
+            places = (*places, self.program.span(0))
         tiles = [each if isinstance(each, list) else [each] for each in places]
         assert len(tiles[-1]) == 1 or self.strides[-1] == 1
         offset = _index(0)
@@ -231,8 +270,4 @@ class Array:
             assert _index(tile[0]).constant >= 0
             assert _index(tile[-1]).most < size
             offset += tile[0] * stride
-        builder, pointer = self.program.builder, self.pointer
-        steps = [builder.mul(counter, INT64(multiple)) for counter, multiple in offset.terms]
-        for step in [*steps, INT64(offset.constant)]:
-            pointer = builder.gep(pointer, [step], source_etype=self.element)
-        return pointer, len(tiles[-1])
+        return self.program.address(self.pointer, self.element, offset), len(tiles[-1])
