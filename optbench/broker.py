@@ -1,10 +1,12 @@
 """The Celery app. A message only says "there is work": the database knows what it is."""
 
 import logging
+import re
 
 from celery import Celery
 from kombu.exceptions import OperationalError
 
+from optbench.spec.errors import SpecError
 from optbench.spec.runs import DeviceType
 
 TRAIN_TASK = "optbench.train"
@@ -13,8 +15,14 @@ log = logging.getLogger(__name__)
 
 
 def make_celery(broker_url: str) -> Celery:
-    app = Celery("optbench", broker=broker_url, set_as_current=False, fixups=[])
+    app = Celery("optbench", set_as_current=False, fixups=[])
     app.conf.update(
+        # Another program's CELERY_BROKER_URL would override a plain `broker_url`.
+        broker_read_url=broker_url,
+        broker_write_url=broker_url,
+        # Left to itself, kombu accepts any certificate. Options in the URL replace this one, and
+        # then redis-py's defaults apply, which verify too.
+        broker_use_ssl=broker_url.startswith("rediss:") and {"ssl_cert_reqs": "required"},
         accept_content=["json"],
         task_ignore_result=True,
         # Without these, publishing to a frozen Redis never returns.
@@ -30,7 +38,28 @@ def make_celery(broker_url: str) -> Celery:
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
     )
+    try:
+        _check(app, broker_url)
+    except (KeyError, TypeError, ValueError):  # their messages may repeat a password
+        raise SpecError(
+            "OPTBENCH_BROKER_URL",
+            "write it as redis://:PASSWORD@HOST:PORT/0, or with rediss:// for TLS, which takes "
+            "options such as ?ssl_ca_certs=FILE",
+        ) from None
     return app
+
+
+def _check(app: Celery, url: str) -> None:
+    """Without connecting: a broker that is down is no reason not to start."""
+    if not re.match(r"(memory|rediss?|redis\+socket)://", url):
+        raise ValueError
+    with app.connection_for_write() as connection:
+        if url.startswith(("redis:", "rediss:")):
+            int(connection.virtual_host.strip("/") or 0)
+        if connection.ssl:
+            from redis import SSLConnection
+
+            SSLConnection(**connection.ssl)
 
 
 def announce_work(celery: Celery, device: DeviceType | None) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.servers import NotInstalled, Postgres, Redis
+from tests.servers import NotInstalled, PgBouncer, Postgres, Redis
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -22,6 +22,11 @@ def real_data():
 @pytest.fixture(scope="session")
 def postgres():
     yield from _running(Postgres)
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    yield from _running(lambda: PgBouncer(postgres))
 
 
 @pytest.fixture(scope="session")

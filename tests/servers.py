@@ -52,9 +52,9 @@ class Postgres:
         self.port, self._durable = free_port(), durable
         self._folder = Path(tempfile.mkdtemp(prefix="optbench-postgres-"))
         # Postgres refuses to run as root.
-        self._user = "postgres" if os.geteuid() == 0 else None
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        self.user = "postgres" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self._folder, self.user)
         self._run(initdb, "--username=optbench", "--auth=trust", "--encoding=UTF8", "--no-sync")
         self.start()
 
@@ -81,11 +81,40 @@ class Postgres:
     def _run(self, *command):
         subprocess.run(
             [*command, "-D", self._folder / "data"],
-            user=self._user,
+            user=self.user,
             cwd=self._folder,
             check=True,
             stdout=subprocess.DEVNULL,
         )
+
+
+class PgBouncer:
+    """In transaction mode, with fewer connections to the server than it has clients."""
+
+    def __init__(self, postgres):
+        if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+            raise NotInstalled("PgBouncer is not installed: apt-get install pgbouncer")
+        self.port, self._postgres = free_port(), postgres
+        self._config = tempfile.NamedTemporaryFile("w", suffix=".ini")  # noqa: SIM115
+        self._config.write(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=optbench\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            "unix_socket_dir =\nauth_type = any\npool_mode = transaction\n"
+            "default_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        self._config.flush()
+        Path(self._config.name).chmod(0o644)
+        self.process = subprocess.Popen([program, "-q", self._config.name], user=postgres.user)
+        address = ("127.0.0.1", self.port)
+        wait_for(lambda: socket.create_connection(address).close() or True, ignoring=OSError)
+
+    def new_database(self):
+        return self._postgres.new_database().replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self._config.close()
 
 
 class Redis:

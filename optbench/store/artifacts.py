@@ -5,8 +5,9 @@ import posixpath
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -15,6 +16,7 @@ from sqlalchemy import select
 from optbench.atomic import staging
 from optbench.settings import Settings
 from optbench.spec.errors import SpecError
+from optbench.store.buckets import ask
 from optbench.store.database import Database
 from optbench.store.errors import Conflict
 from optbench.store.tables import DeploymentRow
@@ -57,16 +59,17 @@ class Artifacts:
     @_failing_as_os_error()
     def is_attached(self) -> bool:
         """False for another deployment's store, and for a share that is not mounted."""
-        return bool(self._files.exists(self._marker))
+        return bool(ask(self._files, "exists", self._marker))
 
     @_failing_as_os_error()
     def is_anothers(self) -> bool:
-        return any(each != self._marker for each in self._files.glob(self._path("deployment-*")))
+        markers = ask(self._files, "glob", self._path("deployment-*"))
+        return any(each != self._marker for each in markers)
 
     @_failing_as_os_error()
     def attach(self) -> None:
-        self._files.makedirs(self.root, exist_ok=True)
-        self._files.pipe_file(self._marker, b"")
+        ask(self._files, "makedirs", self.root, True)
+        ask(self._files, "pipe_file", self._marker, b"")
 
     def make_folders(self) -> None:
         """Once the store is known to be there: a put must fail on a share that is not mounted."""
@@ -79,13 +82,13 @@ class Artifacts:
         if self._is_folder:
             _copy_durably(file, Path(self._path(key)))
         else:
-            self._files.put_file(str(file), self._path(key))
+            ask(self._files, "put_file", str(file), self._path(key))
 
     @_failing_as_os_error()
     def get(self, key: str, file: Path) -> bool:
         """False only where the store is there, and does not have it."""
         # fsspec's local copy would report a file that it may not read as missing.
-        copy = shutil.copyfile if self._is_folder else self._files.get_file
+        copy = shutil.copyfile if self._is_folder else partial(ask, self._files, "get_file")
         try:
             copy(self._path(key), str(file))
         except FileNotFoundError:
@@ -98,23 +101,27 @@ class Artifacts:
     def stream(self, key: str) -> Download | None:
         """None only where the store is there, and does not have it."""
         try:
-            file = self._files.open(self._path(key), block_size=PIECE_BYTES)
+            size = ask(self._files, "size", self._path(key))
         except FileNotFoundError:
             if not self.is_attached():
                 raise
             return None
-        return Download(file.size, _pieces(file))
+        pieces = (
+            ask(self._files, "cat_file", self._path(key), start=start, end=start + PIECE_BYTES)
+            for start in range(0, size, PIECE_BYTES)
+        )
+        return Download(size, pieces)
 
     @_failing_as_os_error()
     def keys(self, folder: str) -> list[str]:
-        paths = self._files.find(self._path(folder))
+        paths = ask(self._files, "find", self._path(folder), requests=10)
         return [f"{folder}/{posixpath.basename(path)}" for path in paths]
 
     @_failing_as_os_error()
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
             with suppress(FileNotFoundError):
-                self._files.rm_file(self._path(key))
+                ask(self._files, "rm_file", self._path(key))
 
     def _path(self, key: str) -> str:
         return f"{self.root}/{key}"
@@ -150,16 +157,10 @@ def upload_key(content: str) -> str:
     return f"{UPLOADS}/{content}.npz"
 
 
-def _pieces(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while piece := file.read(PIECE_BYTES):
-            yield piece
-
-
 def _copy_durably(file: Path, target: Path) -> None:
-    with staging(target) as partial:
-        shutil.copyfile(file, partial)
-        _sync(partial)
+    with staging(target) as staged:
+        shutil.copyfile(file, staged)
+        _sync(staged)
     _sync(target.parent)
 
 

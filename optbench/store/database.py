@@ -3,19 +3,30 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, make_url, text
-from sqlalchemy.exc import InterfaceError, InternalError, OperationalError, TimeoutError
+from sqlalchemy.exc import (
+    ArgumentError,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+    TimeoutError,
+)
 from sqlalchemy.orm import Session
 
 from optbench.settings import Settings
+from optbench.spec.errors import SpecError
+from optbench.store.mounts import network_file_system
 
 Item = TypeVar("Item")
 
 # What passes with time. Postgres reports a transaction that it ended for idling as InternalError.
 OUTAGES = (OperationalError, InterfaceError, InternalError, TimeoutError)
+
+# A frozen process would otherwise keep the queue's lock for good.
+FROZEN_SECONDS = 10
 
 _QUEUE_LOCK = 0x6F707462
 
@@ -58,8 +69,28 @@ class Database:
 
 def connect(settings: Settings) -> Database:
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    embedded = URL.create("sqlite", database=str(settings.home / "optbench.db"))
-    return Database(settings.database_url or embedded)
+    if settings.database_url:
+        return Database(_parsed(settings.database_url))
+    file = settings.home / "optbench.db"
+    # Its write-ahead log is indexed in shared memory, which two machines do not share.
+    if kind := network_file_system(file):
+        raise SpecError(
+            "OPTBENCH_HOME",
+            f"{settings.home} is on a network file system ({kind}), where SQLite can corrupt its "
+            "data; move that folder to a local disk and point OPTBENCH_HOME at it, or set "
+            "OPTBENCH_DATABASE_URL to a Postgres server",
+        )
+    return Database(URL.create("sqlite", database=str(file)))
+
+
+def _parsed(url: str) -> URL:
+    """The error does not repeat the URL, which may hold a password."""
+    with suppress(ArgumentError, ValueError):
+        if make_url(url).get_backend_name() in ("postgresql", "postgres", "sqlite"):
+            return make_url(url)
+    raise SpecError(
+        "OPTBENCH_DATABASE_URL", "write it as postgresql://USER:PASSWORD@HOST:PORT/NAME"
+    )
 
 
 def take_queue_lock(connection: Connection) -> None:
@@ -110,16 +141,28 @@ def _postgres_engine(url: URL) -> Engine:
         pool_timeout=10,
         max_overflow=30,
         connect_args={
+            "autocommit": True,  # `begin` below starts every transaction
             "connect_timeout": 3,
             "tcp_user_timeout": 30_000,
             "application_name": "optbench",
         },
     )
 
-    @event.listens_for(engine, "connect")
+    @event.listens_for(engine, "connect", insert=True)
     def configure(connection: Any, _: Any) -> None:
-        # A frozen process would otherwise keep the queue's lock for good.
-        connection.execute("SET idle_in_transaction_session_timeout = '10s'; SET jit = off")
-        connection.commit()
+        # A pooler introduces itself with a process id of its own. Behind one, each transaction may
+        # meet another server process, which lacks our prepared statements or has someone else's.
+        (server,) = connection.execute("SELECT pg_backend_pid()").fetchone()
+        if server != connection.info.backend_pid:
+            connection.prepare_threshold = None
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # Whoever has waited for the queue's lock must see what its last holder wrote. The settings
+        # are the transaction's, since a pooler would hand a session's to other clients.
+        connection.exec_driver_sql(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off; "
+            f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'"
+        )
 
     return engine

@@ -12,6 +12,7 @@ import pytest
 
 from optbench.results.progress import Outcome
 from optbench.settings import Settings
+from optbench.store import database
 from optbench.store.artifacts import open_artifacts
 from optbench.store.errors import Conflict
 from optbench.store.queue import leases, upkeep
@@ -61,11 +62,10 @@ def test_a_slot_that_hangs_stops_renewing_its_lease(team):
         wait_for(lambda: recorder.pulse() or recorder.is_lost)
 
 
-def test_a_client_frozen_in_the_middle_of_a_batch_loses_its_locks(team, settings):
+def test_a_client_frozen_in_the_middle_of_a_batch_loses_its_locks(team, settings, monkeypatch):
+    monkeypatch.setattr(database, "FROZEN_SECONDS", 1)
     with team.db.engine.connect() as connection:
         ours = connection.exec_driver_sql("SHOW application_name").scalar()
-        connection.exec_driver_sql("SET idle_in_transaction_session_timeout = '1s'")
-        connection.commit()
     frozen = psycopg.connect(settings.database_url, application_name=ours)
     backup = psycopg.connect(settings.database_url, application_name="pg_dump")
     with closing(frozen), closing(backup):
