@@ -28,13 +28,16 @@ def run_spec(
     as_json: bool,
     against: Path | None,
     tolerance: float | None,
+    device: str | None,
 ) -> None:
     settings = read_settings()
     spec = read_spec(source, settings)
     if tolerance is not None and against is None:
         raise SpecError("--tolerance", "it needs --against OLD.json")
     asked = spec.document.get("device") if isinstance(spec.document, dict) else None
-    devices = choose_devices([asked] if asked in ("cpu", "cuda") else [])
+    devices = choose_devices([device] if device else [asked] if asked in ("cpu", "cuda") else [])
+    if device and asked in ("cpu", "cuda"):
+        spec.document["device"] = device.partition(":")[0]
     trainers = start_trainers(settings, devices, plugins)
     try:
         old = _read_report(against) if against else None

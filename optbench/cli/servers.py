@@ -15,7 +15,7 @@ from optbench.spec.errors import SpecError
 from optbench.store.accounts.users import local_token
 from optbench.store.database import connect
 from optbench.store.reads.overview import list_workers
-from optbench.worker.app import Worker, is_on_this_host
+from optbench.worker.app import POLL_SECONDS, Worker, is_on_this_host
 from optbench.worker.devices import choose_devices
 from optbench.worker.outages import patiently
 from optbench.worker.trainer import start_trainers
@@ -55,14 +55,19 @@ def serve_api(host: str, port: int, workers: int | None, plugins: Sequence[Path]
             uvicorn.Server(config).run([socket])
 
 
-def work(devices: Sequence[str], slots: int | None, plugins: Sequence[Path]) -> None:
+def work(
+    devices: Sequence[str], slots: int | None, plugins: Sequence[Path], until_idle: float | None
+) -> None:
     settings, stopping = read_settings(), stop_on_signals()
     _log_to_stderr()
     trainers = start_trainers(settings, choose_devices(devices, slots), plugins)
     service = patiently(lambda: Service.open(settings), stopping, seconds_when_stopping=0)
     with Worker(service, trainers) as worker:
         log.info("Training as %s", ", ".join(worker.slot_names))
-        stopping.wait()
+        while not stopping.wait(until_idle and POLL_SECONDS):
+            if until_idle and worker.has_idled(until_idle):
+                log.info("Leaving after %g s with no work", until_idle)
+                return
         log.info("Checkpointing before leaving")
 
 

@@ -6,6 +6,7 @@ import hashlib
 import os
 import platform
 import re
+from collections.abc import Collection
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -75,8 +76,9 @@ def environment(device: str) -> dict[str, JsonValue]:
         described |= {
             "cuda": torch.version.cuda,
             "cudnn": torch.backends.cudnn.version(),
-            "tf32_convolutions": torch.backends.cudnn.allow_tf32,
-            "tf32_matrix_products": torch.backends.cuda.matmul.allow_tf32,
+            # These reflect `allow_tf32` too, whereas reading that raises once these have been set.
+            "tf32_convolutions": torch.backends.cudnn.conv.fp32_precision == "tf32",  # type: ignore[attr-defined]
+            "tf32_matrix_products": torch.backends.cuda.matmul.fp32_precision == "tf32",
         }
     else:
         described["llvmlite"] = llvmlite.__version__
@@ -97,6 +99,30 @@ def fingerprint(device: str) -> str:
     release = torch.__version__.partition("+")[0]
     digest.update(repr((release, torch.device(device).type, _optimizer_libraries())).encode())
     return digest.hexdigest()[:16]
+
+
+def probe_gpus(wanted: Collection[str]) -> dict[str, dict[str, str]]:
+    """The `uuid` of each wanted GPU that can run a kernel, and the `fault` of each other one.
+
+    torch counts whatever the driver lists, also where the driver or the chip is too old for it.
+    """
+    if not torch.backends.cuda.is_built():
+        return {"cuda": {"fault": f"torch {torch.__version__} was built without GPU support"}}
+    devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return {each: _probe(each) for each in devices if "cuda" in wanted or each in wanted}
+
+
+def _probe(device: str) -> dict[str, str]:
+    try:
+        uuid = str(torch.cuda.get_device_properties(device).uuid)
+        try:
+            torch.ones(1, device=device).add_(1).item()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):  # a full GPU is an obstacle, which passes
+                raise
+    except Exception as error:  # torch has four kinds for a device that will not start
+        return {"fault": str(error).strip().partition("\n")[0]}
+    return {"uuid": uuid}
 
 
 def device_obstacle(device: str) -> str | None:

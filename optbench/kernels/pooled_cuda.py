@@ -42,7 +42,7 @@ def _sizes(x: Tensor, columns: Tensor) -> dict[str, Any]:
         "WIDTH": x.shape[4],
         "OUTPUTS": outputs,
         "CHANNELS": CHANNELS,
-        "PRECISION": "tf32" if torch.backends.cudnn.allow_tf32 else "ieee",
+        "PRECISION": "tf32" if torch.backends.cudnn.conv.fp32_precision == "tf32" else "ieee",  # type: ignore[attr-defined]
     }
 
 

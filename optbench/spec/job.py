@@ -205,14 +205,19 @@ class JobSpec(Strict):
     @field_validator("time_limit")
     @classmethod
     def _has_unit(cls, value: str | None) -> str | None:
-        if value is not None and not ((match := _DURATION.fullmatch(value)) and float(match[1])):
-            raise ValueError("give a positive number with s, m, h or d, such as 90m or 2h")
+        if value is not None:
+            seconds_of(value)
         return value
 
     @property
     def time_limit_seconds(self) -> float | None:
-        match = _DURATION.fullmatch(self.time_limit or "")
-        return float(match[1]) * _SECONDS[match[2]] if match else None
+        return seconds_of(self.time_limit) if self.time_limit else None
+
+
+def seconds_of(duration: str) -> float:
+    if not ((match := _DURATION.fullmatch(duration)) and float(match[1])):
+        raise ValueError("give a positive number with s, m, h or d, such as 90m or 2h")
+    return float(match[1]) * _SECONDS[match[2]]
 
 
 def require_mapping(document: Any) -> dict[str, Any]:

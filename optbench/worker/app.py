@@ -16,7 +16,8 @@ from optbench.service import Service
 from optbench.store.database import OUTAGES
 from optbench.store.queue.slots import SlotIdentity, check_out
 from optbench.store.queue.upkeep import end_frozen_transactions, end_lapsed, repin_jobs, sweep
-from optbench.worker.devices import Cores, take_seat
+from optbench.worker.cores import Cores
+from optbench.worker.devices import take_seat
 from optbench.worker.presence import Presence
 from optbench.worker.slot import Slot
 from optbench.worker.trainer import Trainer, TrainerDied
@@ -84,15 +85,21 @@ class Worker:
                 if self._failure:
                     raise self._failure
 
+    def has_idled(self, seconds: float) -> bool:
+        """Whether no slot has found work for so long. Raises TrainerDied if one cannot start."""
+        if self._failure and not all(slot.presence.has_checked_in.is_set() for slot in self._slots):
+            raise self._failure
+        return all(slot.has_idled(seconds) for slot in self._slots)
+
     def _make_slot(self, index: int, trainer: Trainer) -> Slot:
         settings, device = self._service.settings, trainer.setup.device
         place = f"cpu-{index}" if device == "cpu" else device.replace(":", "-")
         name = f"{self._name}/{place}"
         identity = SlotIdentity(
-            name, place if settings.is_embedded else name, device, self._only_job
+            name, trainer.setup.seat if settings.is_embedded else name, device, self._only_job
         )
         presence = Presence(self._service, identity)
-        seat = partial(take_seat, settings, place)
+        seat = partial(take_seat, settings, trainer.setup.seat)
         return Slot(self._service, presence, trainer, self._cores, self._stopping, seat)
 
     def _consume(self) -> None:

@@ -16,6 +16,7 @@ class Setup:
     """The first message. Paths are all that the trainer learns of the settings."""
 
     device: str
+    seat: str
     plugin_files: tuple[Path, ...]
     data_dir: Path | None
     downloads: Path

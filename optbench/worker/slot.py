@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -18,7 +19,7 @@ from optbench.store.database import OUTAGES
 from optbench.store.errors import LeaseLost
 from optbench.store.queue import leases
 from optbench.store.queue.claims import Claim, claim
-from optbench.worker.devices import Cores
+from optbench.worker.cores import Cores
 from optbench.worker.messages import Failed, Inspect
 from optbench.worker.outages import patiently
 from optbench.worker.presence import Presence
@@ -41,6 +42,8 @@ class Slot:
     in_memory: Position = field(default_factory=list)
     is_called: bool = False
     left_work: bool = False
+    idle: tuple[float, float] | None = None
+    """When it first and last looked for work in vain, since it last had any."""
 
     def drain(self) -> bool:
         """Train until nothing is left. False if another thread is doing so: it will look again."""
@@ -50,9 +53,13 @@ class Slot:
             try:
                 while self._train_next():
                     pass
+                self.idle = (self.idle[0] if self.idle else time.monotonic(), time.monotonic())
             finally:
                 self.turn.release()
         return has_drained
+
+    def has_idled(self, seconds: float) -> bool:
+        return (idle := self.idle) is not None and idle[1] - idle[0] >= seconds
 
     def _train_next(self) -> bool:
         """Returns whether to look for more at once."""
@@ -63,6 +70,7 @@ class Slot:
             self._wake_another(inventory, leaves_work=bool(held and held.leaves_work))
             if held is None:
                 return False
+            self.idle = None
             try:
                 self._train(held, inventory)
             except LeaseLost:

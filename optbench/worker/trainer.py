@@ -16,6 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from optbench.settings import Settings
+from optbench.worker.devices import Device
 from optbench.worker.messages import Inspect, Pause, Setup, Train
 
 if TYPE_CHECKING:  # slow to import, and trainers should start first
@@ -133,11 +134,11 @@ def _environment() -> dict[str, str]:
 
 
 def start_trainers(
-    settings: Settings, devices: Sequence[str], plugins: Sequence[Path]
+    settings: Settings, devices: Sequence[Device], plugins: Sequence[Path]
 ) -> list[Trainer]:
     """Call this early: each spends a second or two importing torch."""
     files = tuple(plugin.absolute() for plugin in plugins)
     return [
-        Trainer(Setup(device, files, settings.data_dir, settings.downloads, settings.uploads))
+        Trainer(Setup(*device, files, settings.data_dir, settings.downloads, settings.uploads))
         for device in devices
     ]

@@ -2,12 +2,17 @@
 
 import os
 import signal
+import sys
+import time
+from pathlib import Path
 
 import pytest
 
 from tests.servers import finished, wait_for
 from tests.worker.cluster import frozen, trainers_of
 from tests.worker.rig import STEPS, spec
+
+RECIPE = Path(__file__).parents[2] / "examples/worker.sbatch"
 
 
 @pytest.fixture
@@ -58,3 +63,35 @@ def test_sigterm_to_every_process_checkpoints_and_leaves_even_with_redis_frozen(
     rig.only_worker()
     assert rig.deployment.run("worker", "--check").returncode == 0
     rig.assert_unharmed(job, spec())
+
+
+def test_a_preempted_allocation_checkpoints_and_the_next_one_leaves_when_done(rig, monkeypatch):
+    """The recipe, with the signals that Slurm sends when a job's grace time starts and ends."""
+
+    def allocation(idle):
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                rig.deployment, "program", ["bash", "-c", 'exec bash "$0" "${@:2}"', RECIPE]
+            )
+            patch.setitem(rig.deployment.environment, "PATH", path)
+            patch.setitem(rig.deployment.environment, "IDLE", idle)
+            return rig.only_worker(slice_seconds=3599)
+
+    first = allocation("1h")
+    job = training(rig, spec())
+    seen, everyone = rig.progress(job).steps, [*trainers_of(first), first.pid]
+    for _ in range(2):
+        for pid in everyone:
+            os.kill(pid, signal.SIGCONT)
+            os.kill(pid, signal.SIGTERM)
+        time.sleep(0.02)
+    assert first.wait(90) == 0
+    assert rig.progress(job).saved_steps >= seen
+
+    second = allocation("1s")
+    rig.wait_until(job, lambda run: run.lease_id)
+    time.sleep(2.5)  # longer than it would idle
+    rig.gate.unlink()
+    assert second.wait(90) == 0
+    assert [run["steps"] for run in rig.results(job)] == [STEPS, STEPS]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from optbench.cli.options import AsJson, SpecSource
+from optbench.cli.options import AsJson, SpecSource, duration
 
 app = typer.Typer()
 
@@ -38,11 +38,14 @@ def run(
     tolerance: Annotated[
         float | None, typer.Option(min=0, help="How much worse is still no regression.")
     ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="cpu, cuda or cuda:N, in place of the spec's `device`.")
+    ] = None,
 ) -> None:
     """Train a comparison here, with no server, and print the verdict."""
     from optbench.cli.embedded import run_spec
 
-    run_spec(spec, plugins or [], as_json, against, tolerance)
+    run_spec(spec, plugins or [], as_json, against, tolerance, device)
 
 
 @app.command()
@@ -87,6 +90,12 @@ def worker(
         typer.Option(min=1, help="Trainers on the CPU. By default one for each core, up to 8."),
     ] = None,
     plugins: Plugins = None,
+    until_idle: Annotated[
+        float | None,
+        typer.Option(
+            parser=duration, metavar="TIME", help="Leave after this long with no work, such as 5m."
+        ),
+    ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Only exit with 0 if a worker on this host is alive.")
     ] = False,
@@ -97,4 +106,4 @@ def worker(
     if check:
         servers.check_worker()
     else:
-        servers.work(devices or [], slots, plugins or [])
+        servers.work(devices or [], slots, plugins or [], until_idle)
