@@ -12,6 +12,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from optbench.plugins import hooks
+from optbench.plugins.inputs import InputLog
 from optbench.plugins.sources import SHARED, Sources, imports_from, is_installed
 
 
@@ -28,8 +30,9 @@ class Importer(MetaPathFinder):
     """Serves plugins' own modules. A plugin's folder never joins `sys.path`, where a stray
     `random.py` would reach every library in the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: Path | None = None) -> None:
         self.plugins: list[Sources] = []
+        self.inputs = InputLog(self.plugins, root)
         self._loading: Sources | None = None
 
     def install(self) -> None:
@@ -76,12 +79,12 @@ class Importer(MetaPathFinder):
                 return _spec(name, sources.modules[name], sources)
             if path is None and any(each.startswith(f"{name}.") for each in sources.modules):
                 return PathFinder.find_spec(name, list(map(str, sources.folders)))
-        if self._loading is None or name.partition(".")[0] in SHARED:
+        if name.partition(".")[0] in SHARED:
             return None
-        found = PathFinder.find_spec(name, path)
-        if found and found.origin and isinstance(found.loader, SourceFileLoader):
-            file = Path(found.origin)
-            return None if is_installed(file) else _spec(name, file, self._loading)
+        if self._loading and (file := _editable_file(name, path)):
+            return _spec(name, file, self._loading)
+        if path is None:
+            hooks.tell("library", name)
         return None
 
     def _import(self, name: str, sources: Sources) -> ModuleType:
@@ -93,10 +96,12 @@ class Importer(MetaPathFinder):
     def _recording(self, sources: Sources) -> Iterator[None]:
         self.plugins.append(sources)
         self._loading = sources
+        hooks.listen(self.inputs)
         try:
             yield
         finally:
             self._loading = None
+            self.inputs.note_libraries(sources)
 
     def _refuse_clashes(self, sources: Sources) -> None:
         for other in self.plugins:
@@ -110,6 +115,13 @@ class Importer(MetaPathFinder):
 
 def is_plugin_code(module: object) -> bool:
     return isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Loader)
+
+
+def _editable_file(name: str, path: Sequence[str] | None) -> Path | None:
+    found = PathFinder.find_spec(name, path)
+    if found and found.origin and isinstance(found.loader, SourceFileLoader):
+        return None if is_installed(Path(found.origin)) else Path(found.origin)
+    return None
 
 
 def _spec(name: str, file: Path, sources: Sources) -> ModuleSpec:

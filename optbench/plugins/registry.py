@@ -43,8 +43,9 @@ class PluginError(Exception):
 class Registry:
     """A plugin that fails to load is described as `broken`, and costs the others nothing."""
 
-    def __init__(self) -> None:
-        self._importer = Importer()
+    def __init__(self, root: Path | None = None) -> None:
+        self._importer = Importer(root)
+        self.inputs = self._importer.inputs
         self._description = Plugins()
         self._taken: dict[Registration, tuple[Any, str]] = {}
         self._optimizers: dict[str, Signature] = {}
@@ -52,9 +53,12 @@ class Registry:
         self._datasets: dict[str, RawData] = {}
 
     @classmethod
-    def load(cls, files: Sequence[Path]) -> Self:
-        """Load these files, and the `optbench.plugins` entry points of installed packages."""
-        registry = cls()
+    def load(cls, files: Sequence[Path], root: Path | None = None) -> Self:
+        """Load these files, and the `optbench.plugins` entry points of installed packages.
+
+        `root` is the folder of the bundle that they came in, if they did.
+        """
+        registry = cls(root)
         registry._importer.install()
         for path in dict.fromkeys(Path(file).resolve() for file in files):
             with registry._guard(path.name):
@@ -65,14 +69,16 @@ class Registry:
         for point in sorted(entry_points(group=ENTRY_POINTS), key=attrgetter("name")):
             with registry._guard(point.name):
                 registry._load_entry_point(point)
+        registry.inputs.end_loading()
         return registry
 
     def describe(self) -> Plugins:
         return self._description
 
     def is_stale(self) -> bool:
-        """Whether a plugin's file, or one of its own that it imports, has changed on disk."""
-        return any(sources.changed() for sources in self._importer.plugins)
+        """Whether a plugin's code, or a file that it read as it loaded, has changed on disk."""
+        edited = any(sources.changed() for sources in self._importer.plugins)
+        return edited or self.inputs.changed_since_loading()
 
     def optimizer(self, name: str) -> Callable[..., Optimizer]:
         """A factory `(params, **hyperparameters)`."""
@@ -101,6 +107,7 @@ class Registry:
             with self._guard(origin):
                 if self._take(mark, factory, origin):
                     self._offer(mark, factory, source)
+        self.inputs.note_sources(self._description.sources)
 
     def _take(self, mark: Registration, factory: Any, origin: str) -> bool:
         """Claim a name. It is False for an object that two plugins both import."""

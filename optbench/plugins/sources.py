@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from optbench.plugins.contents import file_hash, library_files
 from optbench.spec.fields import digest
 
 # What every trainer has. A run's fingerprint covers those of them that decide its results.
@@ -59,11 +60,12 @@ class Sources:
 
     def hash(self) -> str:
         """Of contents alone, so that one plugin has one hash on every machine."""
-        own = [(path.name, code) for path, code in self.files.items() if code is not None]
-        installed = [(f.name, f.read_bytes()) for name in self.libraries for f in _files_in(name)]
-        return digest(
-            sorted((name, hashlib.sha256(code).hexdigest()) for name, code in own + installed)
-        )
+        files = {path: code for path, code in self.files.items() if code is not None}
+        own = [(path.name, hashlib.sha256(code).hexdigest()) for path, code in files.items()]
+        installed = [file for name in self.libraries for file in library_files(name)]
+        # Compiled parts differ between machines. They are among a run's inputs instead.
+        python = [(file.name, file_hash(file)) for file in installed if file.suffix == ".py"]
+        return digest(sorted(own + python))
 
     def changed(self) -> bool:
         return any(_bytes_or_none(path) != code for path, code in self.files.items())
@@ -108,17 +110,6 @@ def _imported_names(code: bytes, package: str) -> Iterator[str]:
 def _nodes(code: bytes) -> Iterator[ast.AST]:
     with suppress(SyntaxError, ValueError):  # It is reported if the file is ever executed.
         yield from ast.walk(ast.parse(code))
-
-
-def _files_in(library: str) -> list[Path]:
-    """A version number would not do: `pip install .` changes the code and keeps the version."""
-    spec = None
-    with suppress(ValueError):
-        spec = importlib.util.find_spec(library)
-    if spec is None or not spec.origin or not spec.has_location:
-        return []
-    origin = Path(spec.origin)
-    return list(origin.parent.rglob("*.py")) if spec.submodule_search_locations else [origin]
 
 
 def _bytes_or_none(path: Path) -> bytes | None:

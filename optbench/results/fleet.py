@@ -15,6 +15,8 @@ class Inventory(BaseModel):
 
     device_type: DeviceType
     fingerprint: str
+    revisions: dict[str, str] = Field(default_factory=dict)
+    """What the fingerprint is the hash of, by part."""
     environment: dict[str, Any]
     plugins: Plugins
     obstacle: str | None = None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
+from optbench.results.inputs import Inputs, joined
 from optbench.results.progress import Outcome, RunProgress
 from optbench.store import chunks
 from optbench.store.database import Database, now
@@ -80,6 +81,7 @@ def commit(
     checkpoints: Mapping[int, Checkpoint],
     environment: dict[str, Any],
     weights: Mapping[int, str] | None = None,
+    inputs: Inputs | None = None,
 ) -> None:
     """End a slice, given all of its points. A run with no outcome and no checkpoint goes back.
 
@@ -96,6 +98,8 @@ def commit(
             run.totals, run.attempts = totals_of(reached), 0
             widths = sorted({*run.environment.get("stack_widths", ()), len(runs)})
             run.environment = run.environment | environment | {"stack_widths": widths}
+            if inputs is not None:
+                run.inputs = joined(run.inputs or {}, inputs)
             if reached.outcome:
                 _finish(run, reached.outcome)
                 run.weights = weights.get(run.id) if weights else None

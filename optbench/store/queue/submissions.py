@@ -69,7 +69,7 @@ def start(session: Session, job: JobRow, plan: Plan, planned: Sequence[PlannedRu
     session.execute(delete(MarkRow).where(MarkRow.job_id == job.id))
     session.add_all(MarkRow(job_id=job.id, kind=kind, value=value) for kind, value in marks)
     if slot := slot_to_pin(session, job, plan):
-        job.device, job.fingerprint = slot.device_type, slot.fingerprint
+        pin(job, slot)
     link_runs(session, job, planned)
     settle(session, job)
 
@@ -78,6 +78,11 @@ def set_plan(job: JobRow, plan: Plan) -> None:
     job.plan = plan.model_dump(mode="json")
     job.spec = job.plan.pop("spec")
     job.runs, job.steps = plan.runs, plan.steps
+
+
+def pin(job: JobRow, slot: SlotRow) -> None:
+    job.device, job.fingerprint = slot.device_type, slot.fingerprint
+    job.revisions = slot.inventory.get("revisions")
 
 
 def slot_to_pin(session: Session, job: JobRow, plan: Plan | None = None) -> SlotRow | None:

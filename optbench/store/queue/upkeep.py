@@ -13,7 +13,7 @@ from optbench.store.queue.job_state import end, settle
 from optbench.store.queue.leases import revoke
 from optbench.store.queue.links import relink
 from optbench.store.queue.slots import is_open_to
-from optbench.store.queue.submissions import slot_to_pin
+from optbench.store.queue.submissions import pin, slot_to_pin
 from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, RunRow, SlotRow
 
 
@@ -76,7 +76,7 @@ def repin_jobs(db: Database) -> None:
         with db.change_queue() as session:
             job = session.scalar(_stranded(session).where(JobRow.id == job_id))
             if job and (slot := slot_to_pin(session, job)):
-                job.device, job.fingerprint = slot.device_type, slot.fingerprint
+                pin(job, slot)
                 relink(session, job)
                 settle(session, job)
 

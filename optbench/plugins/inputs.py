@@ -1,0 +1,189 @@
+"""What plugins have read, as a compiler cache would record it.
+
+An input is named `KIND:TARGET`, such as `file:settings.json`, and is known only by a hash. A run
+may stand in for an equal one while each of its inputs still has the hash that it had.
+"""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from types import FrameType
+
+from torch.utils.data import Dataset
+
+from optbench.plugins import hooks
+from optbench.plugins.contents import file_hash, folder_hash, library_hash
+from optbench.plugins.sources import SHARED, Sources
+from optbench.results.inputs import UNSURE, Inputs, joined
+from optbench.spec.fields import digest
+
+# Each run stores the list. A plugin that reads more is always trained again.
+MOST_INPUTS = 2000
+
+_STDLIB = sys.stdlib_module_names
+_UNSEEN = "unseen:"
+_PATHS = ("file:", "folder:")
+_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+# These read on their own account, even where a plugin has set them off.
+_IMPORT_SYSTEM = ("importlib._bootstrap", "importlib.metadata", "linecache")
+_COMPILERS = ("torch._dynamo", "torch._inductor", "triton")
+
+
+class InputLog:
+    """For the life of the process, since a plugin may keep what it read for its later runs."""
+
+    def __init__(self, plugins: Sequence[Sources], root: Path | None) -> None:
+        """Paths under `root`, a bundle's folder, are named as if every bundle had the same one."""
+        self._plugins, self._root = plugins, root
+        with hooks.muted():
+            # As they were before any plugin ran, which is how the next process will find them.
+            self._folder, self._variables = Path.cwd(), dict(os.environ)
+        # By reader: one of a plugin's own files, or a library.
+        self._read: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._first: Inputs = {}
+        self._libraries: set[str] = set()
+        self._outputs: set[Path] = set()
+        self._by_source: dict[str, Sources] = {}
+        self._when_loaded: Inputs = {}
+
+    def of(self, sources: Iterable[str]) -> Inputs:
+        """What the plugins with these hashes have read so far."""
+        inputs = joined(*(self._of(self._by_source[each]) for each in sources))
+        return inputs if len(inputs) <= MOST_INPUTS else {_UNSEEN: UNSURE}
+
+    def present(self, name: str) -> str:
+        """The hash that this input has now."""
+        kind, _, target = name.partition(":")
+        with hooks.muted():
+            match kind:
+                case "file":
+                    return file_hash(self._folder / target)
+                case "folder":
+                    return folder_hash(self._folder / target)
+                case "library":
+                    return library_hash(target)
+                case "variable" if target == "*":
+                    return digest(sorted(self._variables))
+                case "variable":
+                    return digest([target, self._variables.get(target)])
+                case "place":
+                    files = [each for plugin in self._plugins for each in plugin.files]
+                    paths = [self._folder, *(each for each in files if each.name == target)]
+                    return digest([self._name(kind, path) for path in paths])
+        return "unknown"
+
+    def changed_since_loading(self) -> bool:
+        """Whether a file or folder that was read at import has changed. It is quick to ask."""
+        return self._differ(self._when_loaded)
+
+    def changed_since_read(self) -> bool:
+        """Whether any input has, so that what this process keeps in memory may be out of date."""
+        return self._differ(self._first)
+
+    def end_loading(self) -> None:
+        paths = (name for name in list(self._first) if name.startswith(_PATHS))
+        self._when_loaded = {name: self.present(name) for name in paths}
+
+    def note_sources(self, sources: Iterable[str]) -> None:
+        """Those that are new belong to the plugin that was loaded last."""
+        self._by_source = dict.fromkeys(sources, self._plugins[-1]) | self._by_source
+
+    def note_libraries(self, plugin: Sources) -> None:
+        """Those that it names, which may have been imported before it or may never be."""
+        self._libraries |= plugin.libraries
+        for library in plugin.libraries:
+            self._note([library], f"library:{library}")
+
+    def hear(self, access: hooks.Access, target: str, frame: FrameType) -> None:
+        is_file = access in ("file", "folder", "output")
+        if (is_file and target.startswith(_NOT_FILES)) or not (
+            readers := self._readers(access, frame)
+        ):
+            return
+        if access == "library":
+            self._libraries.add(target)
+            self._note([target, *readers], f"library:{target}")
+        elif not is_file:
+            self._note(readers, f"variable:{target}" if access == "variable" else _UNSEEN)
+        elif (path := Path(target).absolute()) not in self._outputs:
+            if access == "output":
+                self._outputs.add(path)
+            else:
+                self._note(readers, self._name(access, path))
+
+    def _of(self, plugin: Sources) -> Inputs:
+        readers = [*map(str, plugin.files)]
+        if plugin.libraries:  # Which of them needs which cannot be seen, once each has loaded.
+            readers += self._libraries
+        inputs = joined(*(self._read[each].copy() for each in readers))
+        for own in plugin.files:
+            inputs.pop(self._name("file", own), None)
+        if any(name.startswith(_PATHS) for name in inputs):
+            # Elsewhere, the same code would have asked for other paths.
+            place = f"place:{next(iter(plugin.files)).name}"
+            inputs[place] = self.present(place)
+        return inputs
+
+    def _differ(self, inputs: Inputs) -> bool:
+        """What the plugins have written themselves is no news to them."""
+        own = {self._name("file", path) for path in self._outputs}
+        own |= {self._name("folder", path.parent) for path in self._outputs}
+        return any(self.present(name) != inputs[name] for name in inputs.keys() - own - {_UNSEEN})
+
+    def _note(self, readers: Collection[str], name: str) -> None:
+        open_to_more = [
+            self._read[each] for each in readers if len(self._read[each]) <= MOST_INPUTS
+        ]
+        now = self.present(name) if open_to_more and name != _UNSEEN else UNSURE
+        for inputs in open_to_more:
+            self._first.setdefault(name, now)
+            if inputs.setdefault(name, now) != now:
+                inputs[name] = UNSURE  # It has been read both before and after a change.
+
+    def _name(self, kind: str, path: Path) -> str:
+        is_bundled = self._root and path.is_relative_to(self._root)
+        return f"{kind}:{path.relative_to(self._root) if self._root and is_bundled else path}"
+
+    def _readers(self, access: hooks.Access, frame: FrameType) -> set[str]:
+        """The plugins' files and libraries on the stack, unless it is asked for someone else."""
+        readers: set[str] = set()
+        libraries = self._libraries.union(*(plugin.libraries for plugin in self._plugins))
+        files = {str(file) for plugin in self._plugins for file in plugin.files}
+        asker = ""
+        for module, each in _callers(frame):
+            package, code = module.partition(".")[0], each.f_code
+            if package in _STDLIB:
+                if not asker and access != "library" and module in _IMPORT_SYSTEM:
+                    return set()
+                continue
+            asker = asker or package
+            if not readers and _is_anothers(access, asker, module, each):
+                return set()
+            if code.co_filename in files:
+                readers.add(code.co_filename)
+            elif package in libraries:
+                if access == "unseen" and code.co_name == "<module>":
+                    return set()  # many a library asks `uname` or `ldconfig` as it loads
+                readers.add(package)
+        return readers
+
+
+def _callers(frame: FrameType | None) -> Iterator[tuple[str, FrameType]]:
+    """Innermost first, each with its module's name, and without the frames that only listen."""
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module != hooks.__name__ and frame.f_code.co_name != "find_spec":
+            yield module, frame
+        frame = frame.f_back
+
+
+def _is_anothers(access: hooks.Access, asker: str, module: str, frame: FrameType) -> bool:
+    """Whether something that the revisions or the data's own hash cover is doing the asking."""
+    function = frame.f_code.co_name
+    if module.startswith(_COMPILERS) or (function == "<module>" and module.split(".")[0] in SHARED):
+        return True
+    if function in ("__getitem__", "__getitems__") and access in ("file", "folder"):
+        return isinstance(frame.f_locals.get("self"), Dataset)
+    return asker == "optbench" or (asker in SHARED and access not in ("file", "folder", "output"))

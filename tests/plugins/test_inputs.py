@@ -1,0 +1,209 @@
+"""A run stands in for another only while all that its plugin read is the same."""
+
+import os
+import sys
+from importlib import invalidate_caches
+
+import pytest
+
+from optbench.plugins import Registry, inputs
+from optbench.results.inputs import still_hold
+
+MARKED = """
+import glob, os, subprocess, numpy, optbench, torch
+from pathlib import Path
+HERE = Path(__file__).parent
+{at_import}
+@optbench.optimizer
+def mine(params):
+    {in_training}
+    torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
+"""
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = set(sys.modules)
+    yield
+    for name in set(sys.modules) - before:
+        if name.startswith("lab_"):
+            del sys.modules[name]
+
+
+def trained(*plugins, name="mine", root=None):
+    """The registry, and the inputs that a run of `name` would store."""
+    registry = Registry.load(plugins, root)
+    assert not registry.describe().broken
+    registry.optimizer(name)([])
+    (entry,) = (each for each in registry.describe().optimizers if each.name == name)
+    return registry, registry.inputs.of([entry.source])
+
+
+def is_reused(read, *plugins, root=None):
+    """By a trainer that starts now, and has trained nothing."""
+    invalidate_caches()
+    log = Registry.load(plugins, root).inputs
+    return still_hold(read, {name: log.present(name) for name in read})
+
+
+@pytest.mark.parametrize("when", ["at_import", "in_training"])
+@pytest.mark.parametrize(
+    ("reading", "changed"),
+    [
+        ("(HERE / 'knobs.txt').read_text()", "mine/knobs.txt"),
+        ("open('mine/knobs.txt').close()", "mine/knobs.txt"),
+        ("numpy.loadtxt(HERE / 'knobs.txt')", "mine/knobs.txt"),
+        ("numpy.fromfile(HERE / 'knobs.txt', 'u1')", "mine/knobs.txt"),
+        ("(HERE / 'optional.txt').exists()", "mine/optional.txt"),
+        ("os.path.isfile('optional.txt')", "optional.txt"),
+        ("glob.glob(f'{HERE}/*.txt')", "mine/more.txt"),
+        ("os.listdir(HERE)", "mine/more.txt"),
+        ("os.getenv('LAB_BETA')", "LAB_BETA"),
+        ("os.environ['LAB_BETA']", "LAB_BETA"),
+        ("'LAB_UNSET' in os.environ", "LAB_UNSET"),
+        ("os.environ.setdefault('LAB_BETA', '0')", "LAB_BETA"),
+        ("[name for name in os.environ if name.startswith('LAB_')]", "LAB_UNSET"),
+    ],
+)
+def test_a_run_is_reused_until_something_that_it_read_changes(
+    write, monkeypatch, when, reading, changed
+):
+    monkeypatch.setenv("LAB_BETA", "1")
+    stamp = write("mine/knobs.txt", "1").stat()
+    plugin = write(
+        "mine/mine.py", MARKED.format(**{"at_import": "", "in_training": "", when: reading})
+    )
+    registry, read = trained(plugin)
+    write("unrelated/notes.txt", "2")
+    if "for name" not in reading:
+        monkeypatch.setenv("LAB_OTHER", "2")
+    assert is_reused(read, plugin)
+    assert not registry.inputs.changed_since_read()
+
+    if changed.startswith("LAB_"):
+        monkeypatch.setenv(changed, "2")
+    else:
+        os.utime(write(changed, "2"), ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+        assert registry.inputs.changed_since_read()
+        assert registry.is_stale() == (when == "at_import")
+    assert not is_reused(read, plugin)
+
+
+def plugin_that(write, in_training, at_import="", path="mine/mine.py"):
+    return write(path, MARKED.format(at_import=at_import, in_training=in_training))
+
+
+def test_what_torch_reads_for_itself_is_no_input(write):
+    assert trained(plugin_that(write, "pass"))[1] == {}
+
+
+def test_a_variables_value_is_not_kept(write, monkeypatch):
+    monkeypatch.setenv("LAB_BETA", "confidential")
+    _, read = trained(plugin_that(write, "os.environ['LAB_BETA']"))
+    assert list(read) == ["variable:LAB_BETA"]
+    assert "confidential" not in str(read)
+
+
+def test_a_copy_in_another_folder_does_not_answer_for_the_first_folders_file(write):
+    first, second = (
+        plugin_that(write, "(HERE / 'knobs.txt').read_text()", path=f"{name}/mine.py")
+        for name in "ab"
+    )
+    write("a/knobs.txt", "1")
+    write("b/knobs.txt", "2")
+    assert not is_reused(trained(first)[1], second)
+
+
+def test_bundles_that_hold_the_same_file_share_their_runs(write, tmp_path, monkeypatch):
+    for name, knobs in {"a": "1", "b": "1", "c": "2"}.items():
+        plugin_that(write, "(HERE / 'knobs.txt').read_text()", path=f"{name}/mine.py")
+        write(f"{name}/knobs.txt", knobs)
+    monkeypatch.chdir(root := tmp_path / "a")
+    _, read = trained(root / "mine.py", root=root)
+    for name, is_same in {"b": True, "c": False}.items():
+        monkeypatch.chdir(root := tmp_path / name)
+        assert is_reused(read, root / "mine.py", root=root) == is_same
+
+
+def test_one_plugins_file_is_no_input_of_another(write):
+    write("knobs.txt", "1")
+    reader = plugin_that(write, "pass", at_import="open('knobs.txt').close()")
+    other = write("other.py", "import optbench\n@optbench.optimizer\ndef other(params): pass")
+    assert trained(reader, other, name="other")[1] == {}
+
+
+def test_a_log_that_a_plugin_writes_and_reads_back_is_no_input(write):
+    plugin = plugin_that(write, "Path('log').write_text('step'); Path('log').read_text()")
+    registry, read = trained(plugin)
+    assert (read, registry.inputs.changed_since_read()) == ({}, False)
+
+
+def test_a_plugin_that_rewrites_what_it_read_is_trained_again_but_not_reloaded_for_ever(write):
+    write("count", "")
+    plugin = plugin_that(write, "pass", "Path('count').write_text(Path('count').read_text() + '1')")
+    registry, read = trained(plugin)
+    assert not registry.is_stale()
+    assert not registry.inputs.changed_since_read()
+    assert not is_reused(read, plugin)
+
+
+@pytest.mark.parametrize(
+    "doing",
+    [
+        "subprocess.run('true')",
+        "open('knobs.txt').close(); os.truncate('knobs.txt', 0); open('knobs.txt').close()",
+        "[os.path.exists(str(number)) for number in range(11)]",
+    ],
+    ids=["subprocess", "changed_meanwhile", "too_many"],
+)
+def test_what_cannot_be_checked_is_trained_again(write, monkeypatch, doing):
+    monkeypatch.setattr(inputs, "MOST_INPUTS", 10)
+    write("knobs.txt", "1")
+    plugin = plugin_that(write, doing)
+    _, read = trained(plugin)
+    write("knobs.txt", "1")
+    assert not is_reused(read, plugin)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        "lab_core/__init__.py",
+        "lab_core/_kernels.cpython-311-x86_64-linux-gnu.so",
+        "lab_late.py",
+        "lab_optional.py",
+        "lab_optim/defaults.txt",
+    ],
+)
+def test_a_librarys_dependencies_and_compiled_parts_are_inputs(
+    write, tmp_path, monkeypatch, changed
+):
+    library = """
+    import contextlib, pathlib, lab_core
+    with contextlib.suppress(ImportError):
+        import lab_optional
+    def step():
+        import lab_late
+        pathlib.Path(__file__).with_name("defaults.txt").read_text()
+    """
+    write("site/lab_optim/__init__.py", library)
+    for name in "lab_core/__init__.py", "lab_late.py", "lab_optim/defaults.txt":
+        write(f"site/{name}", "")
+    write("site/lab_core/_kernels.cpython-311-x86_64-linux-gnu.so", "")
+    monkeypatch.setattr("site.getusersitepackages", lambda: str(tmp_path / "site"))
+    sys.path.append(str(tmp_path / "site"))
+    plugin = plugin_that(write, "lab_optim.step()", "import lab_optim")
+    registry, read = trained(plugin)
+    assert is_reused(read, plugin)
+
+    write(f"site/{changed}", "# another release")
+    assert not is_reused(read, plugin)
+    assert registry.inputs.changed_since_read()
+
+
+def test_a_plugin_built_on_installed_libraries_is_reused(write):
+    plugin = plugin_that(write, "scipy.special.expit(0)", "import schedulefree, scipy.special")
+    _, read = trained(plugin)
+    assert {"library:schedulefree", "library:scipy"} <= read.keys()
+    assert is_reused(read, plugin)
