@@ -54,7 +54,7 @@ def require_known(plan: Plan, workload: int | None, label: str | None) -> None:
 
 def _asked_for(plan: Plan, runs: Sequence[JobRun], query: CurveQuery) -> Iterator[Seeds]:
     phase = "final" if any(run.phase == "final" for run in runs) else "search"
-    for contest in contests(plan, runs):
+    for contest in contests(plan, runs, query.metric):
         for contender in contest.contenders if query.workload in (None, contest.index) else ():
             shown = [run for run in contender.runs if run.phase == phase]
             if not shown or query.label not in (None, contender.label):

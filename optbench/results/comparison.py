@@ -14,9 +14,12 @@ Verdict = Literal["a", "b", "inconclusive", "identical"]
 Obstacle = Literal[
     "unfinished", "both_diverged", "unequal_grids", "one_seed", "noise", "reused_seeds"
 ]
+Basis = Literal["differences", "log_ratios", "breakdowns"]
 FindingCode = Literal[
     "incomplete",
     "diverged",
+    "blew_up",
+    "ignored_penalty",
     "unequal_budgets",
     "reused_seeds",
     "too_few_seeds",
@@ -103,6 +106,8 @@ class Pair(Result):
     p: float | None
     """Holm-corrected over the workload's pairs."""
     p_uncorrected: float | None
+    basis: Basis = "differences"
+    """What `p` tests: ratios where a seed lies far out, or who diverged or blew up."""
     verdict: Verdict
     obstacle: Obstacle | None
     """Why the verdict is `inconclusive`."""

@@ -22,6 +22,8 @@ class CurveQuery(Strict):
     """Only this entry."""
     configs: Literal["all", "best"] = "all"
     """Every configuration, or each entry's best."""
+    metric: Text | None = None
+    """What a grid's best is chosen for, in place of the job's own metric."""
     max_points: Annotated[int, Field(ge=2, le=100_000)] = 500
     """The most points in one curve."""
 

@@ -41,6 +41,16 @@ def test_a_curve_is_the_mean_over_seeds_inside_their_range():
     assert (band[0]["low"], band[0]["high"]) == (4, 6)
 
 
+@pytest.mark.parametrize(("metric", "best"), [(None, "a lr=2"), ("test_loss", "a lr=1")])
+def test_the_best_that_is_drawn_is_the_best_in_the_metric_asked_for(metric, best):
+    def outcome(run):
+        return {"summary": dict.fromkeys(run.spec.workload.metrics, run.varied["lr"] / 10)}
+
+    spec = drawn({"a": {"lr": [1, 2]}}, outcome, {"train_loss": falling}, metric=metric)
+    [(_, line)] = layers(spec, "line")
+    assert {row["name"] for row in line} == {best}
+
+
 def test_one_spike_in_a_long_run_stays_in_the_band_and_on_the_axis():
     values = np.random.default_rng(0).uniform(1, 2, 70_000)
     values[31_234] = 40

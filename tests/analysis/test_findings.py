@@ -5,6 +5,7 @@ from tests.analysis.jobs import DIVERGED, FAILED, accuracy, compared, points
 RATES = [0.1, 0.2, 0.3]
 ONE_EACH = {"a": {}, "b": {}}
 GRIDS = {"a": {"lr": RATES}, "b": {"lr": RATES}}
+DECAYED = {"a": {}, "b": {"weight_decay": 0.1}}
 TUNE = {"budget": 16}
 
 
@@ -59,6 +60,9 @@ def ranged(low, high):
         ("edge_of_grid", {"a": {"betas": [[0.1, 0.2], [0.3, 0.4]]}}, SOUND, {}, None),
         ("unequal_budgets", GRIDS | {"b": {}}, SOUND, {}, "a has 3 configurations"),
         ("unequal_budgets", GRIDS, SOUND, {}, None),
+        ("ignored_penalty", DECAYED, SOUND, {"metric": "train_loss"}, "decay of b, so"),
+        ("ignored_penalty", DECAYED, SOUND, {}, None),
+        ("ignored_penalty", ONE_EACH, SOUND, {"metric": "train_loss"}, None),
         ("reused_seeds", GRIDS, SOUND, {}, "a and b"),
         ("reused_seeds", GRIDS, SOUND, {"tune": TUNE}, None),
         ("reused_seeds", ONE_EACH, SOUND, {}, None),

@@ -104,6 +104,18 @@ def test_identical_results_are_called_identical():
     assert result.verdict == "a and b reach the same test accuracy."
 
 
+def test_seeds_that_were_added_and_cancelled_leave_the_verdict_of_those_completed():
+    cancelled = {"state": "cancelled"}
+    result = compared(
+        {"a": {}, "b": {}},
+        by_seed({"a": [*A, 0.1, cancelled], "b": [*B, cancelled, cancelled]}),
+        seeds=7,
+    )
+    [workload], before = result.workloads, compared_on_seeds({"a": A, "b": B})
+    assert (workload.verdict, workload.winner, result.complete) == (before.verdict, "a", False)
+    assert "3 runs did not finish, which leaves 5 seeds" in workload.findings[0].message
+
+
 def test_one_seed_names_no_winner():
     result = compared_on_seeds({"a": [0.9], "b": [0.2]})
     [pair] = result.pairs

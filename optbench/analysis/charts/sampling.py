@@ -98,6 +98,7 @@ class Sampler:
             workload=self.workload,
             label=self.label,
             configs=self.configs,
+            metric=self.source.query.metric,
             max_points=most,
         )
         return curves(self.source.plan, self.runs, read, asked).curves

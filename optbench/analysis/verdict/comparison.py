@@ -1,8 +1,10 @@
 """From a job's runs to its verdict. docs/verdict.md explains the method."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from optbench.analysis.series import ReadSeries
+from optbench.analysis.verdict.blowups import blown_up
 from optbench.analysis.verdict.contenders import Contender, Contest, contests, mean_passes
 from optbench.analysis.verdict.findings import findings
 from optbench.analysis.verdict.headline import job_verdict, winner_of, workload_verdict
@@ -42,7 +44,10 @@ def compare(
     if baseline is not None and baseline not in labels:
         raise SpecError("baseline", unknown("label", baseline, labels))
     baseline = baseline or plan.spec.baseline
-    held = list(contests(plan, runs, metric))
+    held = [
+        replace(contest, blown_up=blown_up(contest.results, read))
+        for contest in contests(plan, runs, metric)
+    ]
     workloads = [_workload_comparison(contest, baseline, read) for contest in held]
     winners = {workload.winner for workload in workloads}
     return Comparison(
@@ -50,7 +55,7 @@ def compare(
         winner=winners.pop() if len(winners) == 1 else None,
         baseline=baseline,
         tuned=plan.spec.tune is not None,
-        complete=not any(each.missing for contest in held for each in contest.contenders),
+        complete=all(map(_is_complete, held)),
         workloads=workloads,
         profiles=profiles(labels, workloads),
     )
@@ -84,6 +89,11 @@ def _workload_comparison(
         robustness=list(tuning.values()),
         line_searches=line_search_limits(contest, read),
     )
+
+
+def _is_complete(contest: Contest) -> bool:
+    cancelled = any(run.state == "cancelled" and run.phase == "final" for run in contest.runs)
+    return not cancelled and not any(each.missing for each in contest.contenders)
 
 
 def _merits(contest: Contest) -> dict[str, tuple[float, float]]:

@@ -1,7 +1,7 @@
 """A job's runs, sorted out by workload and entry, with each entry's chosen configuration."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from optbench.analysis.verdict.scores import (
     best_first,
     grouped,
     mean_of_all,
+    score,
     scores_by_seed,
     with_results,
 )
@@ -62,7 +63,10 @@ class Contest:
     selected_on: Metric
     tuned: bool
     seeds: list[int]
+    """Those that the verdict rests on."""
     contenders: list[Contender]
+    blown_up: frozenset[str] = frozenset()
+    """The ids of results that did. Only a verdict looks for them: it takes reading series."""
 
     @property
     def exact(self) -> bool:
@@ -71,6 +75,11 @@ class Contest:
     @cached_property
     def metrics(self) -> dict[str, Metric]:
         return self.planned.workload.metrics
+
+    def broke(self, run: JobRun) -> bool:
+        """It diverged; or it blew up, and the metric has no bound that would contain that."""
+        blew_up = run.id in self.blown_up and not self.metric.is_fraction
+        return blew_up or score(run, self.metric) is None
 
     @property
     def runs(self) -> list[JobRun]:
@@ -89,11 +98,10 @@ def contests(plan: Plan, runs: Sequence[JobRun], metric: str | None = None) -> I
         metrics = planned.workload.metrics
         # A search has already chosen, whichever metric is asked about afterwards.
         selected_on = selection_metric(metrics, metrics[planned.metric] if tuned else compared_on)
-        seeds = plan.seeds_for(planned.workload, "final")
+        entries = [(entry, by_entry.get((index, entry.label), [])) for entry in plan.entries]
+        seeds = _completed(plan.seeds_for(planned.workload, "final"), (own for _, own in entries))
         contest = Contest(index, planned, compared_on, selected_on, tuned, seeds, [])
-        for entry in plan.entries:
-            own = by_entry.get((index, entry.label), [])
-            contest.contenders.append(_contender(contest, entry, own))
+        contest.contenders.extend(_contender(contest, entry, own) for entry, own in entries)
         yield contest
 
 
@@ -101,8 +109,16 @@ def mean_passes(runs: Sequence[JobRun]) -> float | None:
     return mean_of_all([run.cost.forward + run.cost.backward for run in runs])
 
 
+def _completed(seeds: list[int], entries: Iterable[list[JobRun]]) -> list[int]:
+    """After a cancellation, the seeds that every entry completed, if there are any."""
+    finals = (run for runs in entries for run in runs if run.phase == "final")
+    cut = {run.seed for run in finals if run.state == "cancelled"}
+    return [seed for seed in seeds if seed not in cut] or seeds
+
+
 def _contender(contest: Contest, entry: PlannedEntry, runs: list[JobRun]) -> Contender:
-    finals = [run for run in runs if run.phase == "final"]
+    seeds = set(contest.seeds)
+    finals = [run for run in runs if run.phase == "final" and run.seed in seeds]
     candidates = [run for run in runs if run.phase == "search"] if contest.tuned else finals
     by_config = grouped(candidates, lambda run: run.config)
     order = best_first(by_config, contest.selected_on)

@@ -8,10 +8,11 @@ import numpy as np
 
 from optbench.analysis.reports.wording import counted, listed
 from optbench.analysis.series import ReadSeries, learning_curves
+from optbench.analysis.verdict.blowups import GROWTH
 from optbench.analysis.verdict.contenders import Contender, Contest
 from optbench.analysis.verdict.minima import SAME_LOSS
 from optbench.analysis.verdict.robustness import is_number
-from optbench.analysis.verdict.scores import badness, grouped, score, scores
+from optbench.analysis.verdict.scores import badness, grouped, score, scores, survivors
 from optbench.analysis.verdict.statistics import mean
 from optbench.results.comparison import Finding, Pair
 from optbench.results.jobs import JobRun
@@ -25,6 +26,7 @@ USUAL_SEEDS = 5
 EDGE = 0.1
 # Still improving: on most seeds, the loss fell by this share in the last fifth of the budget.
 LATE_GAIN = 0.02
+CALM_IT = "Try lower rates, a warm-up or `clip_grad_norm`."
 # Follows the error of a constructor that could not be called, and comes before some code.
 WRAP_HINT = "\n\nTo wrap it:"
 
@@ -36,6 +38,8 @@ def findings(contest: Contest, pairs: list[Pair], read: ReadSeries) -> list[Find
         *_cancelled(contest),
         *_remarks(contest),
         *_diverged(contest),
+        *_blew_up(contest),
+        *_ignored_penalty(contest),
         *_unequal_budgets(contest),
         *_reused_seeds(contest),
         *_too_few_seeds(contest, pairs),
@@ -64,9 +68,11 @@ def _diagnosis(run: JobRun) -> tuple[str, str]:
 def _cancelled(contest: Contest) -> Iterator[Finding]:
     if lost := [run for run in contest.runs if run.state == "cancelled"]:
         labels = list(dict.fromkeys(run.label for run in lost))
+        is_cut = not {run.seed for run in lost} & set(contest.seeds) and contest.results
+        rest = f", which leaves {counted(len(contest.seeds), 'seed')} to compare" if is_cut else ""
         yield Finding(
             code="incomplete",
-            message=f"Of {listed(labels)}, {counted(len(lost), 'run')} did not finish.",
+            message=f"Of {listed(labels)}, {counted(len(lost), 'run')} did not finish{rest}.",
             mend="Retry the job.",
             labels=labels,
         )
@@ -94,7 +100,7 @@ def _diverged(contest: Contest) -> Iterator[Finding]:
             yield Finding(
                 code="diverged",
                 message=f"{results[0].config} diverged{share} at step {first:,}.",
-                mend="Try lower rates, a warm-up or `clip_grad_norm`.",
+                mend=CALM_IT,
                 labels=[contender.label],
             )
         elif number := sum(None in scores(runs, contest.metric) for runs in tried):
@@ -106,6 +112,40 @@ def _diverged(contest: Contest) -> Iterator[Finding]:
             mend="Spend that part of the budget on lower rates.",
             labels=list(passed_over),
         )
+
+
+def _blew_up(contest: Contest) -> Iterator[Finding]:
+    for contender in contest.contenders:
+        results = contender.results
+        if lost := [run for run in results if run.id in contest.blown_up]:
+            share = f" on {len(lost)} of {len(results)} seeds" if len(results) > 1 else ""
+            worst = max(survivors(scores(lost, TRAIN_LOSS)))
+            yield Finding(
+                code="blew_up",
+                message=f"{lost[0].config} blew up{share}: its training loss ended at up to "
+                f"{worst:.3g}, over {GROWTH} times its start.",
+                mend=CALM_IT,
+                labels=[contender.label],
+            )
+
+
+def _ignored_penalty(contest: Contest) -> Iterator[Finding]:
+    labels = [each.label for each in contest.contenders if each.chosen and _decays(each.chosen)]
+    if labels and contest.metric == TRAIN_LOSS:
+        yield Finding(
+            code="ignored_penalty",
+            message=f"The training loss leaves out the weight decay of {listed(labels)}, so a run "
+            "that overshoots the regularised optimum ranks above one that reaches it.",
+            mend="Set `weight_decay: 0`."
+            if contest.exact
+            else "Set `weight_decay: 0`, and give the workload `l2`, which is part of the loss.",
+            labels=labels,
+        )
+
+
+def _decays(run: JobRun) -> bool:
+    parts = [run.hyperparameters, *(group.hyperparameters for group in run.groups.values())]
+    return any(part.get("weight_decay") for part in parts)
 
 
 def _budget(contender: Contender) -> int:

@@ -24,7 +24,7 @@ def workload_verdict(
         return f"No verdict yet, with {counted(len(live), stage)} to go{lead}."
     if leader.rank is None:
         return "No verdict: no final run has a result."
-    if leader.diverged == len(leader.seeds):
+    if all(map(contest.broke, contest.results)):
         return "No winner: every entry with a result diverged."
     absent = [row.label for row in ranking if row.rank is None]
     aside = f"; there is no result for {listed(absent)}" if absent else ""
@@ -88,8 +88,8 @@ def _against_leader(contest: Contest, leader: str, pairs: list[Pair]) -> str:
 
 def _margin(contest: Contest, beaten: dict[str, Pair]) -> str:
     label, closest = next(iter(beaten.items()))
-    if closest.mean is None:
-        return f", as {label} diverged"
+    if closest.mean is None or closest.basis == "breakdowns":
+        return f", as {label} {'diverged' if closest.mean is None else 'blew up'}"
     gap = gap_text(closest.mean, contest.metric)
     by = f", by {gap}" if len(beaten) == 1 else f", with {label} behind by {gap}"
     if closest.p is None:

@@ -2,14 +2,24 @@
 
 import itertools
 import math
+import operator
 from typing import NamedTuple
 
 from optbench.analysis.reports.wording import counted
 from optbench.analysis.verdict.contenders import Contender, Contest
 from optbench.analysis.verdict.minima import at_one_minimum
-from optbench.analysis.verdict.scores import scores, scores_by_seed, survivors
-from optbench.analysis.verdict.statistics import ALPHA, Sample, counted_sample, holm
-from optbench.results.comparison import Obstacle, Pair, Verdict
+from optbench.analysis.verdict.scores import scores, survivors
+from optbench.analysis.verdict.statistics import (
+    ALPHA,
+    Sample,
+    counted_sample,
+    holm,
+    is_heavy_tailed,
+    log_ratios,
+    p_of_a_sweep,
+    sample,
+)
+from optbench.results.comparison import Basis, Obstacle, Pair, Verdict
 
 # Past this many entries, only the leader's pairs are listed. The correction still counts them all.
 MOST_ENTRIES_FOR_ALL_PAIRS = 20
@@ -20,9 +30,14 @@ class Gap(NamedTuple):
     b: Contender
     seeds: list[int]
     differences: list[float | None]
-    tested: Sample | None
-    """Of `differences`; or, if one entry diverged where the other did not, of who diverged."""
-    a_leads: bool
+    basis: Basis = "differences"
+    tested: Sample | None = None
+    """Of what `basis` names, with the sign that makes a lead of `a` negative."""
+    p: float | None = None
+
+    @property
+    def a_leads(self) -> bool:
+        return self.tested is not None and self.tested.mean < 0
 
 
 class Judgement(NamedTuple):
@@ -43,22 +58,42 @@ def pairs(contest: Contest, ranked: list[Contender], baseline: str | None) -> li
     else:
         matches = list(itertools.combinations(present, 2))
     gaps = [_gap(contest, a, b) for a, b in matches]
-    corrected = holm([gap.tested.p if gap.tested else None for gap in gaps], family)
+    corrected = holm([gap.p for gap in gaps], family)
     return [_pair(contest, gap, p, family) for gap, p in zip(gaps, corrected, strict=True)]
 
 
 def _gap(contest: Contest, a: Contender, b: Contender) -> Gap:
-    of_a, of_b = (scores_by_seed(each.results, contest.metric) for each in (a, b))
+    of_a, of_b = ({run.seed: run for run in each.results} for each in (a, b))
     seeds = [seed for seed in of_a if seed in of_b]
-    differences = [_difference(of_a[seed], of_b[seed]) for seed in seeds]
+    ours, theirs = (scores((own[seed] for seed in seeds), contest.metric) for own in (of_a, of_b))
+    differences = list(map(_difference, ours, theirs))
     if not seeds:
-        return Gap(a, b, seeds, differences, None, False)
-    if None in differences:
-        # What the t test tends to as a diverged seed is given an ever worse score.
-        tested = counted_sample([(of_a[seed] is None) - (of_b[seed] is None) for seed in seeds], 1)
-        return Gap(a, b, seeds, differences, tested, tested.mean < 0)
-    tested = counted_sample(survivors(differences), _unit(contest))
-    return Gap(a, b, seeds, differences, tested, contest.metric.as_loss(tested.mean) < 0)
+        return Gap(a, b, seeds, differences)
+    broke = [contest.broke(of_a[seed]) - contest.broke(of_b[seed]) for seed in seeds]
+    is_sweep = len(seeds) > 1 and abs(sum(broke)) == len(seeds)
+    basis: Basis
+    if None in differences or is_sweep:
+        # What the t test tends to as a broken seed is given an ever worse score.
+        basis, tested = "breakdowns", counted_sample(broke, 1)
+    else:
+        basis, tested = _finite_gaps(contest, survivors(ours), survivors(theirs), len(seeds))
+    p = min(p_of_a_sweep(len(seeds)), tested.p or 0) if is_sweep else tested.p
+    return Gap(a, b, seeds, differences, basis, tested, p)
+
+
+def _finite_gaps(
+    contest: Contest, a: list[float], b: list[float], seeds: int
+) -> tuple[Basis, Sample]:
+    """One wild seed would hide every gap in its own variance, so then ratios are tested."""
+    a, b = (list(map(contest.metric.as_loss, values)) for values in (a, b))
+    ties = [0.0] * (seeds - len(a))  # both diverged
+    plain = counted_sample([*map(operator.sub, a, b), *ties], _unit(contest))
+    if a and not contest.metric.is_fraction and is_heavy_tailed(a, b):
+        ratios = sample([*log_ratios(a, b), *ties])
+        # A winner must also be ahead in the mean, which ranks the entries.
+        if ratios.mean * plain.mean > 0:
+            return "log_ratios", ratios
+    return "differences", plain
 
 
 def _difference(a: float | None, b: float | None) -> float | None:
@@ -75,7 +110,9 @@ def _unit(contest: Contest) -> float:
 
 def _pair(contest: Contest, gap: Gap, p: float | None, family: int) -> Pair:
     verdict, obstacle, reason = _judge(contest, gap, p)
-    measured = gap.tested if None not in gap.differences else None
+    finite = survivors(gap.differences)
+    is_whole = finite and len(finite) == len(gap.differences)
+    measured = counted_sample(finite, _unit(contest)) if is_whole else None
     noisy = gap.tested if obstacle == "noise" else None
     return Pair(
         a=gap.a.label,
@@ -85,7 +122,8 @@ def _pair(contest: Contest, gap: Gap, p: float | None, family: int) -> Pair:
         mean=measured.mean if measured else None,
         interval=measured.interval if measured else None,
         p=p,
-        p_uncorrected=gap.tested.p if gap.tested else None,
+        p_uncorrected=gap.p,
+        basis=gap.basis,
         verdict=verdict,
         obstacle=obstacle,
         reason=reason,
@@ -97,8 +135,10 @@ def _judge(contest: Contest, gap: Gap, p: float | None) -> Judgement:
     a, b = gap.a, gap.b
     if missing := a.missing + b.missing:
         return _open("unfinished", f"the result of {counted(missing, 'run')} is missing")
-    if not survivors(scores((*a.results, *b.results), contest.metric)):
+    if all(map(contest.broke, (*a.results, *b.results))):
         return _open("both_diverged", "both diverged")
+    if not gap.seeds:
+        return _open("one_seed", "no seed is shared")
     tied = contest.exact and at_one_minimum(a.results[0], b.results[0])
     if tied or all(each == 0 for each in gap.differences):
         return Judgement("identical")
@@ -109,10 +149,18 @@ def _judge(contest: Contest, gap: Gap, p: float | None) -> Judgement:
         if p is None:
             return _open("one_seed", "one seed cannot tell a gap from noise")
         if p >= ALPHA:
-            return _open("noise", f"the gap is within the noise of {len(gap.seeds)} seeds")
+            return _open("noise", _too_noisy(contest, gap))
         if not contest.tuned and p * _extra_chances(gap) >= ALPHA:
             return _open("reused_seeds", "the gap may be a lucky pick from a grid; add `tune`")
     return Judgement("a" if gap.a_leads else "b")
+
+
+def _too_noisy(contest: Contest, gap: Gap) -> str:
+    broken = {each.label: sum(map(contest.broke, each.results)) for each in (gap.a, gap.b)}
+    label, seeds = max(broken, key=broken.__getitem__), len(gap.seeds)
+    if broken[label]:
+        return f"the {broken[label]} of {seeds} seeds on which {label} broke down may be chance"
+    return f"the gap is within the noise of {seeds} seeds"
 
 
 def _open(obstacle: Obstacle, reason: str) -> Judgement:

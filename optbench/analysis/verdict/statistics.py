@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from optbench.results.comparison import Interval
 ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS_NEEDED = 1000
+HEAVY_TAIL = 5
 
 
 class Sample(NamedTuple):
@@ -69,6 +71,24 @@ def counted_sample(differences: Sequence[float], unit: float) -> Sample:
     if found.std is not None and found.std < unit / 100 and any(differences):
         return found._replace(std=unit / math.sqrt(6))
     return found
+
+
+def is_heavy_tailed(a: Sequence[float], b: Sequence[float]) -> bool:
+    """Values of one sign, with a seed far beyond the typical one. It favours neither side."""
+    sizes = [max(abs(x), abs(y)) for x, y in zip(a, b, strict=True)]
+    has_one_sign = min(*a, *b) > 0 or max(*a, *b) < 0
+    return has_one_sign and max(sizes) > HEAVY_TAIL * median(sizes)
+
+
+def log_ratios(a: Sequence[float], b: Sequence[float]) -> list[float]:
+    """Each with the sign of a − b."""
+    sizes = (math.log(abs(x)) - math.log(abs(y)) for x, y in zip(a, b, strict=True))
+    return [math.copysign(size, x - y) for size, x, y in zip(sizes, a, b, strict=True)]
+
+
+def p_of_a_sweep(seeds: int) -> float:
+    """The most chance that, of two equally fragile entries, one always breaks and one never."""
+    return 2 * 0.25**seeds
 
 
 def holm(p_values: Sequence[float | None], family: int) -> list[float | None]:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from optbench.analysis import curves, leaderboard
 from optbench.analysis.series import nullable, thin
@@ -12,16 +12,16 @@ from optbench.results.curves import CurveQuery, Curves
 from optbench.results.jobs import LIVE, JobRun, Page, Series, TrainedWorkload
 from optbench.results.leaderboard import Leaderboard
 from optbench.spec.errors import unknown
-from optbench.spec.fields import digest
 from optbench.spec.plan import Plan
-from optbench.spec.runs import RunSpec
+from optbench.spec.runs import Configuration, RunSpec
 from optbench.store.database import Database
 from optbench.store.errors import NotFound
 from optbench.store.reads.jobs import find_job, plan_of
 from optbench.store.reads.runs import get_run, read_series, remembered_job_runs, series_names
-from optbench.store.tables import RunRow
+from optbench.store.tables import LinkRow, RunRow
 
 _HAS_RESULT = RunRow.state.in_(("succeeded", "diverged")) & (RunRow.budget_steps > 0)
+_IS_FINAL = exists().where(LinkRow.run_id == RunRow.id, LinkRow.phase == "final")
 
 
 def read_plan(db: Database, job_id: str) -> Plan:
@@ -82,7 +82,10 @@ def list_workloads(db: Database, limit: int, cursor: str | None) -> Page[Trained
     """Those that have a leaderboard, the most recently trained first."""
     newest = func.max(RunRow.id).label("newest")
     groups = (
-        select(newest, func.count().label("runs")).where(_HAS_RESULT).group_by(RunRow.workload_key)
+        select(newest, func.count().label("runs"))
+        .where(_HAS_RESULT)
+        .group_by(RunRow.workload_key)
+        .having(func.count().filter(_IS_FINAL) > 0)
     )
     if cursor:
         groups = groups.having(newest <= int(cursor))
@@ -108,7 +111,7 @@ def read_leaderboard(db: Database, workload_id: str) -> Leaderboard:
     of_workload = (RunRow.workload_key == workload_id) & _HAS_RESULT
     query = select(
         configuration,
-        RunRow.config,
+        _IS_FINAL,
         RunRow.seed,
         RunRow.state,
         RunRow.totals["summary"],
@@ -120,19 +123,9 @@ def read_leaderboard(db: Database, workload_id: str) -> Leaderboard:
         if spec is None:
             raise NotFound("no run of this workload has finished; list those at /v1/leaderboards")
         runs = [
-            leaderboard.FinishedRun(
-                chosen["optimizer"],
-                chosen["source"],
-                digest(chosen),
-                config,
-                seed,
-                state,
-                summary,
-                chip,
-                str(run_id),
+            leaderboard.FinishedRun._make(
+                (Configuration.model_validate(chosen), *outcome, str(run_id))
             )
-            for chosen, config, seed, state, summary, chip, run_id in session.execute(
-                query.order_by(RunRow.id.desc())
-            )
+            for chosen, *outcome, run_id in session.execute(query.order_by(RunRow.id.desc()))
         ]
     return leaderboard.leaderboard(RunSpec.model_validate(spec).workload, runs)
