@@ -1,0 +1,189 @@
+"""Runs that one optimizer steps, and the way back when a step cannot be finished.
+
+A step that breaks off leaves its optimizer half changed. Copying all state before each step would
+cost as much as the step. So it is copied now and then, and the calls since are kept and repeated.
+"""
+
+import random
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optbench.engine.lockstep.numbers import Apart, Varying, gathered, raised, varying_math
+from optbench.engine.lockstep.operations import Operations
+from optbench.engine.lockstep.state import Joint
+from optbench.engine.lockstep.tensors import Stacked, stacked
+
+MOST_KEPT_CALLS = 32
+KEPT_GRADIENT_BYTES = 2**25
+
+
+class Member(NamedTuple):
+    """One run's own objects."""
+
+    parameters: Sequence[Tensor]
+    optimizers: Any
+    """Anything that holds them: it is all joined."""
+
+
+class Call(NamedTuple):
+    """`action(optimizers, closure, *numbers)`. A step has gradients, and only a step a closure."""
+
+    action: Callable[..., Any]
+    numbers: Sequence[Sequence[Any]] = ()
+    """Each has a value for every run."""
+    grads: Tensor | None = None
+    """[runs, parameters]"""
+    losses: Tensor | None = None
+
+
+class Cohort:
+    def __init__(self, rows: Sequence[int], members: Sequence[Member]) -> None:
+        self.rows = rows
+        self._joint = Joint(members)
+        self._parameters: Sequence[Stacked] = self._joint.root.parameters
+        self._sizes = [p.numel() for p in members[0].parameters]
+        first = members[0].parameters[0]
+        self._index = torch.tensor(rows, device=first.device)
+        depth = KEPT_GRADIENT_BYTES // (len(rows) * sum(self._sizes) * first.itemsize)
+        depth = min(max(depth, 2), MOST_KEPT_CALLS)
+        self._kept_grads = first.new_empty(depth, len(rows), sum(self._sizes))
+        self._kept: list[Call] = []
+        self._go_back: Callable[[], None] | None = None
+        self._operations = Operations(len(rows))
+
+    def call(self, call: Call) -> Any:
+        """Give what the action gave. If this raises `Apart`, the call has changed nothing."""
+        if self._go_back is None or len(self._kept) == len(self._kept_grads):
+            self._go_back, self._kept = None, []
+            self._go_back = self._joint.snapshot()
+            if self._go_back is None:
+                raise Apart("it holds an object that cannot be copied")
+        call = self._own_part(call)
+        try:
+            with _no_random_numbers():
+                result = self._make(call)
+        except Apart:
+            self._go_back()
+            for earlier in self._kept:
+                self._repeat(earlier)
+            raise
+        self._kept.append(call)
+        return result
+
+    def write_weights(self, weights: Sequence[Tensor]) -> None:
+        """Copy into the stack's weights, one [runs, ...] for each parameter."""
+        own = [p.rows for p in self._parameters]
+        if len(self.rows) == len(weights[0]):
+            torch._foreach_copy_(list(weights), own)
+        else:
+            for target, rows in zip(weights, own, strict=True):
+                target.index_copy_(0, self._index, rows)
+
+    def split(self) -> None:
+        self._joint.split()
+
+    def _own_part(self, call: Call) -> Call:
+        numbers = [gathered([values[row] for row in self.rows]) for values in call.numbers]
+        if call.grads is None or call.losses is None:
+            return Call(call.action, numbers)
+        grads = torch.index_select(
+            call.grads, 0, self._index, out=self._kept_grads[len(self._kept)]
+        )
+        return Call(call.action, numbers, grads, call.losses.detach()[self._index])
+
+    def _repeat(self, call: Call) -> None:
+        try:
+            self._make(call)
+        except Apart as apart:
+            raise RuntimeError(f"the optimizer did not repeat a step: {apart.reason}") from apart
+
+    def _make(self, call: Call) -> Any:
+        closure = None if call.grads is None else self._hand_over(call)
+        aparts: list[Apart] = []
+        token = raised.set(aparts)
+        try:
+            with uncompiled(), varying_math(), self._operations:
+                result = call.action(self._joint.root.optimizers, closure, *call.numbers)
+        except (torch.OutOfMemoryError, torch.AcceleratorError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            Apart(f"it raised {error!r}")
+        except Apart:
+            pass
+        finally:
+            raised.reset(token)
+        if aparts:
+            raise aparts[0]
+        for p in self._parameters:
+            p.grad = None
+        return result
+
+    def _hand_over(self, call: Call) -> Callable[..., Tensor]:
+        """Give the parameters fresh gradients, and return a closure that repeats this pass."""
+        assert call.grads is not None
+        losses, parameters, calls = call.losses, self._parameters, 0
+        grads = call.grads.split(self._sizes, dim=1)
+        weights = [(p.rows, p.rows._version) for p in parameters]
+
+        def give() -> None:
+            for p, grad in zip(parameters, grads, strict=True):
+                if p.grad is None or p.grad.rows._version != 1:
+                    p.grad = stacked(torch.empty_like(p.rows).copy_(grad.view(p.rows.shape)))
+
+        def closure(*_: Any, **__: Any) -> Tensor:
+            nonlocal calls
+            calls += 1
+            with torch._C.DisableTorchFunction():
+                pairs = zip(parameters, weights, strict=True)
+                if calls > 1 or any(p.rows is not w or w._version != v for p, (w, v) in pairs):
+                    raise Apart("it asks for the loss at other weights, or more than once")
+                if torch.is_grad_enabled():
+                    give()
+                assert losses is not None
+                loss = stacked(losses.clone())
+            loss.is_closure_loss = loss.requires_grad = torch.is_grad_enabled()  # type: ignore[attr-defined]
+            return loss
+
+        for p in parameters:
+            p.grad = None
+        give()
+        return closure
+
+
+def each_runs(value: Any, width: int) -> list[Any]:
+    """What an action gave, run by run. Tuples and dicts may hold numbers and tensors."""
+    if type(value) is Varying:
+        return value.values
+    if type(value) is Stacked:
+        return list(value.rows.clone())
+    if type(value) is tuple and value:
+        return list(zip(*(each_runs(x, width) for x in value), strict=True))
+    if type(value) is dict and value:
+        return [dict(zip(value, x, strict=True)) for x in each_runs(tuple(value.values()), width)]
+    return [value] * width
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Code under `torch.compile` runs as it is written. Importing the compiler takes seconds."""
+    is_loaded = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
+
+
+@contextmanager
+def _no_random_numbers() -> Iterator[None]:
+    """Each run has random numbers of its own. Those of torch are refused as they are asked for."""
+
+    def states() -> tuple[Any, ...]:
+        _, key, *position = np.random.get_state()
+        return random.getstate(), [*key[:4]], position, torch.initial_seed()
+
+    before = states()
+    yield
+    if states() != before:
+        raise Apart("it draws random numbers")

@@ -1,0 +1,87 @@
+"""A stack's runs, kept in as few cohorts as they allow."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from optbench.engine.lockstep.cohort import Call, Cohort, Member, each_runs
+from optbench.engine.lockstep.numbers import Apart
+
+NARROWEST = 3
+"""Fewer runs than this are stepped sooner one by one."""
+
+
+class Lockstep:
+    """A run outside every cohort is *alone*: its own objects are current, and the caller steps it.
+
+    Runs often part for one step only, so all are joined again after ever longer waits.
+    """
+
+    def __init__(
+        self, members: Mapping[int, Member], weights: Sequence[Tensor], narrowest: int = NARROWEST
+    ) -> None:
+        """`weights` has a [runs, ...] for each parameter. A cohort writes there after each call."""
+        self._members, self._weights, self._narrowest = dict(members), weights, narrowest
+        self._cohorts: list[Cohort] = []
+        self._wait, self._patience = 0, 1
+        self.reason: str | None = None
+        """Why runs first parted."""
+
+    @property
+    def widths(self) -> list[int]:
+        return [len(cohort.rows) for cohort in self._cohorts]
+
+    def call(self, call: Call) -> dict[int, Any]:
+        """Make the call in every cohort, and give its results by row. Other rows are alone."""
+        if call.grads is not None and self.widths != [len(self._members)]:
+            self._rejoin_when_due()
+        results: dict[int, Any] = {}
+        pending, self._cohorts = self._cohorts, []
+        while pending:
+            cohort = pending.pop()
+            try:
+                result = cohort.call(call)
+            except Apart as apart:
+                cohort.split()
+                pending += self._regrouped(cohort.rows, apart)
+            else:
+                cohort.write_weights(self._weights)
+                results.update(zip(cohort.rows, each_runs(result, len(cohort.rows)), strict=True))
+                self._cohorts.append(cohort)
+        return results
+
+    def split(self) -> None:
+        """Bring every run's own objects up to date. They may be changed before the next step."""
+        for cohort in self._cohorts:
+            cohort.split()
+        if self._cohorts:
+            self._cohorts, self._wait = [], 0
+
+    def retire(self, row: int) -> None:
+        if self._members.pop(row, None):
+            self.split()
+            self._wait, self._patience = 0, 1
+
+    def _rejoin_when_due(self) -> None:
+        if self._wait <= 0:
+            self.split()
+            self._cohorts = self._joined(list(self._members))
+            self._wait, self._patience = self._patience, 2 * self._patience
+        self._wait -= 1
+
+    def _joined(self, rows: Sequence[int]) -> list[Cohort]:
+        if len(rows) < self._narrowest:
+            return []
+        try:
+            return [Cohort(rows, [self._members[row] for row in rows])]
+        except Apart as apart:
+            return self._regrouped(rows, apart)
+
+    def _regrouped(self, rows: Sequence[int], apart: Apart) -> list[Cohort]:
+        self.reason = self.reason or apart.reason
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        for row, key in zip(rows, apart.keys or (), strict=False):
+            groups[key].append(row)
+        return [cohort for group in groups.values() for cohort in self._joined(group)]
