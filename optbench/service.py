@@ -14,10 +14,8 @@ from optbench.results.catalog import Upload
 from optbench.results.jobs import Job
 from optbench.settings import Settings
 from optbench.spec.catalog.datasets import DatasetInfo
-from optbench.store.accounts.users import Caller
 from optbench.store.artifacts import Artifacts, open_artifacts
 from optbench.store.database import Database
-from optbench.store.queue import control
 from optbench.store.queue.upkeep import sweep_weights
 from optbench.store.reads.catalog import add_upload
 from optbench.store.schema import open_database
@@ -49,8 +47,8 @@ class Service:
             add_upload(self.db, self.artifacts, owner, info, converted)
         return info
 
-    def delete_job(self, caller: Caller, job_id: str) -> None:
-        control.delete_job(self.db, caller, job_id)
+    def sweep_weights(self) -> None:
+        """Call this after deleting jobs: an embedded home may have no worker to do it."""
         with suppress(OSError):  # the workers' sweep tries again
             sweep_weights(self.db, self.artifacts)
 

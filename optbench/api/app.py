@@ -8,7 +8,7 @@ from fastapi_offline import FastAPIOffline
 
 from optbench.api import errors
 from optbench.api.dependencies import require_caller
-from optbench.api.routes import events, exports, jobs, probes, results, team
+from optbench.api.routes import admin, events, exports, jobs, probes, results, team
 from optbench.api.web.site import mount_pages
 from optbench.results.jobs import ErrorDocument
 from optbench.service import Service
@@ -30,7 +30,7 @@ def create_app(service: Service) -> FastAPI:
     v1 = APIRouter(
         prefix="/v1", dependencies=[Depends(require_caller)], responses={"default": refusal}
     )
-    for routes in (jobs, events, results, exports, team):
+    for routes in (jobs, events, results, exports, team, admin):
         v1.include_router(routes.router)
     app.include_router(v1)
     app.include_router(probes.router)

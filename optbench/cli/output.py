@@ -13,6 +13,7 @@ from optbench.cli.connection import names_a_server
 from optbench.cli.exits import Exit
 from optbench.client.progress import status_of
 from optbench.results.comparison import Report
+from optbench.results.fleet import Worker
 from optbench.results.jobs import Job
 from optbench.terminal import printable
 
@@ -60,6 +61,15 @@ def print_jobs(jobs: Sequence[Job]) -> None:
         for job in jobs
     )
     print_table(["id", "submitted", "owner", "state", ">runs", "name"], rows)
+
+
+def print_workers(slots: Sequence[Worker]) -> None:
+    def doing(slot: Worker) -> str:
+        if held := slot.holding:
+            return f"training {held.job_id[:SHORT_ID]} ({held.job_name}) for {held.owner}"
+        return slot.obstacle or "idle"
+
+    print_table(["slot", "hardware", "state"], ([s.name, s.hardware, doing(s)] for s in slots))
 
 
 def headline(job: Job) -> str:

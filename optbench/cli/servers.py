@@ -2,8 +2,10 @@
 
 import logging
 import sys
+import threading
+import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import uvicorn
@@ -13,9 +15,10 @@ from optbench.service import Service
 from optbench.settings import read_settings
 from optbench.spec.errors import SpecError
 from optbench.store.accounts.users import local_token
-from optbench.store.database import connect
+from optbench.store.database import OUTAGES, connect
+from optbench.store.queue.upkeep import end_lapsed
 from optbench.store.reads.overview import list_workers
-from optbench.worker.app import POLL_SECONDS, Worker, is_on_this_host
+from optbench.worker.app import GRACE_SECONDS, POLL_SECONDS, Worker, is_on_this_host
 from optbench.worker.devices import choose_devices
 from optbench.worker.outages import patiently
 from optbench.worker.trainer import start_trainers
@@ -43,6 +46,8 @@ def serve_api(host: str, port: int, workers: int | None, plugins: Sequence[Path]
     with ExitStack() as stack:
         if trainers:
             stack.enter_context(Worker(service, trainers)).wait_until_ready()
+        else:
+            threading.Thread(target=_outlive_workers, args=[service], daemon=True).start()
         if settings.is_embedded:
             token = local_token(service.db, settings.token_file)
             address = f"http://{f'[{host}]' if ':' in host else host}:{socket.getsockname()[1]}"
@@ -75,6 +80,15 @@ def check_worker() -> None:
     """A health check for the worker's container."""
     if not any(is_on_this_host(slot.name) for slot in list_workers(connect(read_settings()))):
         sys.exit("error: no worker on this host has reported to the database lately")
+
+
+def _outlive_workers(service: Service) -> None:
+    """Workers revoke each other's leases, but nobody else would revoke the last one's."""
+    while True:
+        time.sleep(service.settings.lease_seconds)
+        with suppress(*OUTAGES):
+            if not list_workers(service.db):
+                end_lapsed(service.db, GRACE_SECONDS)
 
 
 def _log_to_stderr() -> None:

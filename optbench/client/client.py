@@ -1,16 +1,18 @@
 """The entry point: a server's jobs, runs and catalogue."""
 
-import secrets
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
 import httpx2
 
 from optbench.client.access import connect
-from optbench.client.connection import SLOW, Connection, route
+from optbench.client.connection import SLOW, Connection, only_once, route
+from optbench.client.deletions import PendingDeletion
 from optbench.client.files import FilePath, Spec, dataset_name, spec_bytes, upload_format
 from optbench.client.jobs import Job
 from optbench.client.results import Items, Leaderboard, Series
+from optbench.results.admin import Period, Usage
 from optbench.results.catalog import Listing
 from optbench.results.fleet import Queue, Worker
 from optbench.results.jobs import JobState, Page, Run, RunState, TrainedWorkload
@@ -55,7 +57,7 @@ class Client:
 
     def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Job:
         """Queue a JSON or YAML file, or a dict. A repeat with the same key gives the same job."""
-        headers = {"Idempotency-Key": idempotency_key or secrets.token_hex(16)}
+        headers = only_once(idempotency_key)
         return self._server.post(
             Job, route("jobs"), repeatable=True, content=spec_bytes(spec), headers=headers
         )
@@ -135,6 +137,42 @@ class Client:
     def workers(self) -> Items[Worker]:
         return Items(self._server.collect(Page[Worker], route("workers")))
 
+    def drain(self, worker: str, *, undo: bool = False) -> Items[Worker]:
+        """Make a host, a worker or one slot checkpoint its runs and take no more. For admins."""
+        method, path = "DELETE" if undo else "PUT", route("workers", worker, "drain")
+        body = self._server.persist(lambda: self._server.fetch(method, path))
+        return Items(self._server.parse(Page[Worker], body).items)
+
+    def cap(self, user: str, max_devices: int | None) -> None:
+        """Limit the devices that train for a user at once; None lifts the cap. For admins."""
+        path, cap = route("users", user, "cap"), {"max_devices": max_devices}
+        self._server.persist(lambda: self._server.fetch("PUT", path, json=cap))
+
+    def usage(
+        self,
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        by: Period | None = None,
+        user: str | None = None,
+    ) -> Items[Usage]:
+        """Each user's device time from the day `since` to the day `until`, both included."""
+        asked = {"since": since, "until": until, "by": by, "user": user}
+        return Items(self._server.get(Page[Usage], route("usage"), **asked).items)
+
+    def jobs_to_delete(
+        self, *ids: str, before: datetime | None = None, **filters: str | None
+    ) -> PendingDeletion:
+        """Those that meet every condition. The filters are those of `jobs`."""
+        moment = before and before.astimezone().isoformat()
+        request = {"ids": ids or None, "before": moment, **filters}
+        return PendingDeletion.ask(self._server, "jobs", request)
+
+    def unused_files(self, older_than: timedelta = timedelta(days=1)) -> PendingDeletion:
+        """The uploads and bundles that no job uses."""
+        request = {"older_than_seconds": older_than.total_seconds()}
+        return PendingDeletion.ask(self._server, "files", request)
+
     def catalog(self) -> Listing:
         return self._server.get(Listing, route("catalog"))
 
@@ -163,5 +201,5 @@ class Client:
                     "POST", route("datasets"), params=params, content=content, timeout=SLOW
                 )
 
-        # A name keeps its content for good, so a repeat changes nothing.
+        # A name keeps its content, so a repeat changes nothing.
         return self._server.parse(DatasetInfo, self._server.persist(send))

@@ -2,6 +2,7 @@
 
 import math
 import random
+import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -32,6 +33,11 @@ _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 def route(*parts: str | int) -> str:
     return "/v1/" + "/".join(quote(str(part), safe="").replace(".", "%2E") for part in parts)
+
+
+def only_once(idempotency_key: str | None) -> dict[str, str]:
+    """Headers under which a request is safe to repeat."""
+    return {"Idempotency-Key": idempotency_key or secrets.token_hex(16)}
 
 
 class Backoff:

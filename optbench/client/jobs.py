@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import httpx2
 from pydantic import PrivateAttr
 
-from optbench.client.connection import Backoff, Connection, route
+from optbench.client.connection import Backoff, Connection, only_once, route
 from optbench.client.errors import JobFailed, NotFound, OptbenchError, StillRunning, Unreachable
 from optbench.client.files import FilePath, as_json, export_format, weights_name
 from optbench.client.progress import showing_progress, status_of
@@ -93,9 +93,10 @@ class Job(results.Job):
         """Train what failed or was cancelled."""
         return self._post("retry", repeatable=False)
 
-    def add_seeds(self, seeds: int | Iterable[int]) -> Self:
+    def add_seeds(self, seeds: int | Iterable[int], *, idempotency_key: str | None = None) -> Self:
         """This many more seeds, or these ones, without tuning again."""
-        return self._post("seeds", repeatable=False, content=as_json({"seeds": seeds}))
+        body, headers = as_json({"seeds": seeds}), only_once(idempotency_key)
+        return self._post("seeds", repeatable=True, content=body, headers=headers)
 
     def delete(self) -> None:
         """The job, and those of its runs that no other job shares."""

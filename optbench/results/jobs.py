@@ -35,7 +35,9 @@ class Progress(BaseModel):
 
 
 class Waiting(BaseModel):
-    code: Literal["behind", "no_worker", "other_code", "missing_data", "device_full", "starting"]
+    code: Literal[
+        "behind", "capped", "no_worker", "other_code", "missing_data", "device_full", "starting"
+    ]
     message: str
 
 

@@ -113,6 +113,10 @@ class Artifacts:
         return Download(size, pieces)
 
     @_failing_as_os_error()
+    def has(self, key: str) -> bool:
+        return bool(ask(self._files, "exists", self._path(key)))
+
+    @_failing_as_os_error()
     def keys(self, folder: str) -> list[str]:
         paths = ask(self._files, "find", self._path(folder), requests=10)
         return [f"{folder}/{posixpath.basename(path)}" for path in paths]

@@ -1,5 +1,6 @@
 """The tables. Times are seconds since 1970 on the database's clock."""
 
+from datetime import date
 from typing import Any, ClassVar, Literal
 
 from sqlalchemy import (
@@ -72,6 +73,18 @@ class UserRow(Table):
     device_seconds: Mapped[float] = mapped_column(default=0)
     usage: Mapped[float] = mapped_column(default=0)  # decayed device-seconds, as of `usage_at`
     usage_at: Mapped[float] = mapped_column(default=0)
+    max_devices: Mapped[int | None]
+
+
+class UsageRow(Table):
+    """A user's device time on one day. It outlives their jobs."""
+
+    __tablename__ = "usage"
+
+    day: Mapped[date] = mapped_column(primary_key=True)  # in UTC
+    owner: Mapped[str] = _belongs_to("users.name", primary_key=True)
+    device_type: Mapped[DeviceType] = mapped_column(primary_key=True)
+    seconds: Mapped[float]
 
 
 class TokenRow(Table):
@@ -151,6 +164,16 @@ class JobRow(Table):
     attended_until: Mapped[float | None]  # set while a terminal owns it; cancelled after
 
 
+class AdditionRow(Table):
+    """Seeds were added to a job under this Idempotency-Key."""
+
+    __tablename__ = "additions"
+
+    job_id: Mapped[str] = _belongs_to("jobs.id", primary_key=True)
+    idempotency_key: Mapped[str] = mapped_column(primary_key=True)
+    request_digest: Mapped[str]
+
+
 class MarkRow(Table):
     """What a job is tagged with, and what a worker needs for it."""
 
@@ -175,6 +198,7 @@ class SlotRow(Table):
     fingerprint: Mapped[str]
     inventory: Mapped[Json] = mapped_column(deferred=True)
     obstacle: Mapped[str | None]
+    is_drained: Mapped[bool] = mapped_column(server_default=false())
     missing_data: Mapped[Json] = mapped_column(default=dict)  # the cause, by data set
     started_at: Mapped[float]
     seen_at: Mapped[float]
@@ -191,7 +215,9 @@ class LeaseRow(Table):
     seat: Mapped[str] = mapped_column(unique=True)
     job_id: Mapped[str]  # no foreign key: a lease outlives a deleted job by a moment
     owner: Mapped[str]
+    device_type: Mapped[DeviceType] = mapped_column(server_default="cpu")
     charged_seconds: Mapped[float]
+    used_seconds: Mapped[float] = mapped_column(server_default="0")  # as of `renewed_at`
     reports: Mapped[int] = mapped_column(default=0)
     started_at: Mapped[float]
     renewed_at: Mapped[float]

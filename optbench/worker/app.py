@@ -14,7 +14,7 @@ from celery.signals import before_task_publish
 from optbench.broker import TRAIN_TASK
 from optbench.service import Service
 from optbench.store.database import OUTAGES
-from optbench.store.queue.slots import SlotIdentity, check_out
+from optbench.store.queue.slots import SlotIdentity, check_out, names_of
 from optbench.store.queue.upkeep import end_frozen_transactions, end_lapsed, repin_jobs, sweep
 from optbench.worker.cores import Cores
 from optbench.worker.devices import take_seat
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def is_on_this_host(slot_name: str) -> bool:
-    return slot_name.partition("/")[0].rpartition("-")[0] == socket.gethostname()
+    return socket.gethostname() in names_of(slot_name)
 
 
 class Worker:

@@ -63,6 +63,7 @@ class Presence:
             plugins=inventory.plugins.sources,
             missing_data=list(self._missing_data()),
             only_job=self.identity.only_job,
+            slot=self.identity.name,
             max_width=self._settings.max_stack_width,
         )
 

@@ -41,7 +41,7 @@ class Recorder:
         self._closed = False
         self._stall_seconds, self._pulse_at = stall_seconds, time.monotonic()
         self.is_wanted = True
-        """False once a run has been cancelled, or the job's time is up."""
+        """False once a run has been cancelled, the job's time is up, or the slot is drained."""
         self.is_lost = False
 
     def __enter__(self) -> Self:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
+from optbench.store.accounts.users import create_token
 from tests.store.team import spec
 
 VALID = [
@@ -103,9 +104,9 @@ def real_ids(http, team):
     }
 
 
-def test_no_request_is_a_server_error(app, http, real_ids):
+def test_no_request_is_a_server_error(app, service, real_ids):
     options = {
-        "headers": {"Authorization": http.headers["authorization"]},
+        "headers": {"Authorization": f"Bearer {create_token(service.db, 'admin', is_admin=True)}"},
         "checks": [not_a_server_error, response_schema_conformance],
     }
 

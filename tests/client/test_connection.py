@@ -77,7 +77,14 @@ def test_a_submit_is_repeated_under_one_key_and_the_next_submit_has_another():
     assert keys[0] == keys[1] == keys[2] != keys[3]
 
 
-UNSAFE = [lambda job: job.add_seeds(2), lambda job: job.retry(), lambda job: job.delete()]
+def test_adding_seeds_is_repeated_under_one_key():
+    script = Script(job(), httpx2.ReadError("reset"), job())
+    script.client.job("0123").add_seeds(2)
+    _, first, second = (request.headers.get("Idempotency-Key") for request in script.requests)
+    assert first == second is not None
+
+
+UNSAFE = [lambda job: job.retry(), lambda job: job.delete()]
 
 
 @pytest.mark.parametrize("action", UNSAFE)

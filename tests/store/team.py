@@ -48,7 +48,9 @@ class Team:
         identity = slots.SlotIdentity(name, name, device)
         slots.check_in(self.db, identity, inventory, dict.fromkeys(missing, "not found"), 600)
         upkeep.repin_jobs(self.db)
-        return Claimant(name, device, inventory.fingerprint, 60, 600, plugins.sources, missing)
+        return Claimant(
+            name, device, inventory.fingerprint, 60, 600, plugins.sources, missing, slot=name
+        )
 
     def submit(self, document, owner="owner", **options):
         return submissions.submit(
@@ -68,9 +70,9 @@ class Team:
     def claim(self, slot):
         return claim(self.db, slot)
 
-    def report(self, held, start, stop, number=1):
+    def report(self, held, start, stop, number=1, slot="slot"):
         reached = {run.id: progress(run, start, stop) for run in held.runs}
-        return leases.report(self.db, leases.Renewal(held.fence, "slot", 600), number, reached)
+        return leases.report(self.db, leases.Renewal(held.fence, slot, 600), number, reached)
 
     def commit(self, held, stop=STEPS, outcome=None):
         """Train from the checkpoint to step `stop`, and checkpoint unless that is the end."""

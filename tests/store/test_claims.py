@@ -47,7 +47,7 @@ def test_the_last_stack_is_shared_with_a_slot_that_is_about_to_finish(team):
     team.submit(spec(RATES, seeds=3))
     first, _ = team.claim(one), team.claim(two)
     with team.db.write() as session:
-        session.execute(update(LeaseRow).values(started_at=LeaseRow.started_at - 1000))
+        session.execute(update(LeaseRow).values(used_seconds=1000))
     team.commit(first)
     assert (len(first.runs), len(team.claim(one).runs)) == (4, 2)
 

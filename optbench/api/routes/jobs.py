@@ -78,11 +78,12 @@ def add_seeds(
     caller: TheCaller,
     service: TheService,
     afterwards: BackgroundTasks,
+    idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Job:
-    """Add seeds to a job that has succeeded, without tuning again."""
+    """Add seeds to a job that has succeeded, without tuning again. A repeated key adds none."""
     with within():
         seeds = MoreSeeds.model_validate(document).seeds
-    job = control.add_seeds(service.db, caller, job_id, seeds, service.settings)
+    job = control.add_seeds(service.db, caller, job_id, seeds, service.settings, idempotency_key)
     afterwards.add_task(service.announce, job)
     return job
 
@@ -90,4 +91,5 @@ def add_seeds(
 @router.delete("/jobs/{job_id}", status_code=204)
 def delete_job(job_id: str, caller: TheCaller, service: TheService) -> None:
     """Delete the job, and those of its runs that no other job shares."""
-    service.delete_job(caller, job_id)
+    control.delete_job(service.db, caller, job_id)
+    service.sweep_weights()

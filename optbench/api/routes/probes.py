@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
+from typing import get_args
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -10,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from optbench.api.dependencies import TheService
+from optbench.spec.runs import DeviceType
 from optbench.store.database import Database
 from optbench.store.reads import overview
 
@@ -56,8 +59,8 @@ class _Deployment(Collector):
                 gauge.add_metric([state], count)
             yield gauge
         gauge = GaugeMetricFamily("optbench_slots", "Live slots.", labels=["device", "state"])
-        for labels, count in slots.items():
-            gauge.add_metric(labels, count)
+        for labels in product(get_args(DeviceType), ("busy", "idle", "blocked")):
+            gauge.add_metric(labels, slots[labels])
         yield gauge
         yield GaugeMetricFamily(
             "optbench_longest_wait_seconds",

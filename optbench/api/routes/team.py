@@ -46,7 +46,7 @@ def get_catalog(service: TheService) -> Listing:
 async def upload_dataset(
     upload: Annotated[Upload, Query()], request: Request, caller: TheCaller, service: TheService
 ) -> DatasetInfo:
-    """Store the file in the body as a data set. Its name then means this data for good."""
+    """Store the file in the body as a data set. Its name then means this data alone."""
     with TemporaryDirectory(prefix="optbench-") as scratch:
         received = Path(scratch) / "upload"
         async with await anyio.open_file(received, "wb") as file:

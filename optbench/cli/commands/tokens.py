@@ -14,7 +14,7 @@ app = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True)
 def create(
     user: str,
     admin: Annotated[
-        bool, typer.Option("--admin", help="It may cancel and delete anyone's jobs.")
+        bool, typer.Option("--admin", help="It may delete anyone's jobs, drain and cap.")
     ] = False,
 ) -> None:
     """Print a new token for USER. It cannot be shown again."""

@@ -9,9 +9,43 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _keep_weights()
+    _administer()
     _tell_runs_apart()
     _send_code()
     _keep_specs_as_written()
+
+
+def _administer() -> None:
+    whole = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+    op.add_column("users", sa.Column("max_devices", whole))
+    op.add_column(
+        "slots", sa.Column("is_drained", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
+    op.add_column(
+        "leases", sa.Column("device_type", sa.Text(), nullable=False, server_default="cpu")
+    )
+    op.add_column(
+        "leases", sa.Column("used_seconds", sa.Double(), nullable=False, server_default="0")
+    )
+    op.create_table(
+        "usage",
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("device_type", sa.Text(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "owner", "device_type", name="usage_pkey"),
+        sa.ForeignKeyConstraint(["owner"], ["users.name"], "usage_owner_fkey", ondelete="CASCADE"),
+    )
+    op.create_table(
+        "additions",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("idempotency_key", sa.Text(), nullable=False),
+        sa.Column("request_digest", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("job_id", "idempotency_key", name="additions_pkey"),
+        sa.ForeignKeyConstraint(
+            ["job_id"], ["jobs.id"], "additions_job_id_fkey", ondelete="CASCADE"
+        ),
+    )
 
 
 def _keep_weights() -> None:

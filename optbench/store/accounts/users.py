@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from optbench.spec.errors import SpecError
+from optbench.spec.errors import SpecError, unknown
 from optbench.store.database import Database, now
 from optbench.store.errors import NotFound
 from optbench.store.tables import TokenRow, UserRow
@@ -75,6 +75,18 @@ def revoke_token(db: Database, token_id: str) -> None:
             delete(TokenRow).where(TokenRow.id == token_id).returning(TokenRow.id)
         ):
             raise NotFound(f"no token has the id {token_id[:40]!r}; see `optbench token list`")
+
+
+def find_user(session: Session, name: str) -> UserRow:
+    if (user := session.get(UserRow, name)) is None:
+        raise NotFound(unknown("user", name, session.scalars(select(UserRow.name)).all()))
+    return user
+
+
+def cap_devices(db: Database, name: str, most: int | None) -> None:
+    """Slices that have begun run to their ends."""
+    with db.change_queue() as session:
+        find_user(session, name).max_devices = most
 
 
 def usage(user: UserRow, at: float) -> float:

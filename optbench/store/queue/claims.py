@@ -13,11 +13,23 @@ from optbench.store.accounts.users import charge, usage
 from optbench.store.database import Database, now
 from optbench.store.queue.leases import Checkpoint, revoke
 from optbench.store.queue.stacks import next_runs, next_stack
-from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, LinkRow, MarkRow, RunRow, UserRow
+from optbench.store.tables import (
+    IS_LIVE,
+    JobRow,
+    LeaseRow,
+    LinkRow,
+    MarkRow,
+    RunRow,
+    SlotRow,
+    UserRow,
+)
 
 # Statements are built once: building one takes longer than Postgres takes to answer it.
 _ON_SEAT = select(LeaseRow).where(LeaseRow.seat == bindparam("seat"))
 _BUSY_USERS = select(UserRow).where(exists().where(JobRow.owner == UserRow.name, IS_LIVE))
+_DRAINED = exists().where(SlotRow.name == bindparam("slot"), SlotRow.is_drained)
+_HELD = select(func.count()).where(LeaseRow.owner == UserRow.name).scalar_subquery()
+_AT_THEIR_CAPS = select(UserRow.name).where(UserRow.max_devices <= _HELD)
 _RUN_IDS = bindparam("run_ids", type_=RunRow.id.type, expanding=True)
 _HOLD_RUNS = (
     update(RunRow)
@@ -44,6 +56,7 @@ class Claimant:
     missing_data: Collection[str] = ()
     only_job: str | None = None
     max_width: int | None = None
+    slot: str | None = None
 
 
 class HeldRun(NamedTuple):
@@ -77,7 +90,7 @@ def claim(db: Database, claimant: Claimant) -> Claim | None:
     )
     # Idle slots ask every second, and should not queue for the lock to hear "no".
     with db.read() as session:
-        if not session.scalar(questions.any_job_or_lease, seat):
+        if not session.scalar(questions.any_job_or_lease, seat | {"slot": claimant.slot}):
             return None
     with db.change_queue() as session:
         # A seat trains one stack at a time, so an earlier lease on it has no living holder.
@@ -112,12 +125,12 @@ def _questions(
     jobs = select(JobRow).where(
         IS_LIVE, JobRow.fingerprint == fingerprint, ~unmet, first_queued.is_not(None)
     )
-    if only_job:
-        jobs = jobs.where(JobRow.id == only_job)
+    # A terminal brings its own devices, which no cap is about.
+    jobs = jobs.where(JobRow.id == only_job if only_job else JobRow.owner.not_in(_AT_THEIR_CAPS))
     owners = jobs.where(JobRow.owner == bindparam("owner"))
     return _Questions(
         select(jobs.exists()),
-        select(_ON_SEAT.exists() | jobs.exists()),
+        select(~_DRAINED & (_ON_SEAT.exists() | jobs.exists())),
         owners.order_by(JobRow.priority, JobRow.created_at).limit(1),
     )
 
@@ -135,6 +148,7 @@ def _lease(session: Session, job: JobRow, claimant: Claimant) -> int:
         seat=claimant.seat,
         job_id=job.id,
         owner=job.owner,
+        device_type=claimant.device_type,
         charged_seconds=claimant.slice_seconds,
         started_at=now(session),
         renewed_at=now(session),

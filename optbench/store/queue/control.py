@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from optbench.results.jobs import LIVE, Job
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.errors import SpecError
+from optbench.spec.fields import digest
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, counted, fresh_seeds, make_plan
 from optbench.spec.runs import ProblemWorkload
@@ -25,14 +26,14 @@ from optbench.store.queue.submissions import (
 from optbench.store.reads.catalog import catalog_in
 from optbench.store.reads.jobs import describe, find_job, plan_of
 from optbench.store.reads.runs import job_runs
-from optbench.store.tables import IS_LIVE, JobRow, LinkRow, MarkRow, RunRow
+from optbench.store.tables import IS_LIVE, AdditionRow, JobRow, LinkRow, MarkRow, RunRow
 from optbench.tuning.stages import more_seeds
 
 
 def cancel(db: Database, caller: Caller, job_id: str) -> Job:
     """A job that has ended stays as it is."""
     with db.change_queue() as session:
-        job = _own_job(session, caller, job_id)
+        job = own_job(session, caller, job_id)
         if job.state in LIVE:
             end(session, job, "cancelled")
         return describe(session, [job])[0]
@@ -40,7 +41,7 @@ def cancel(db: Database, caller: Caller, job_id: str) -> Job:
 
 def delete_job(db: Database, caller: Caller, job_id: str) -> None:
     with db.change_queue() as session:
-        job = _own_job(session, caller, job_id)
+        job = own_job(session, caller, job_id)
         run_ids = linked_run_ids(session, job)
         session.execute(delete(JobRow).where(JobRow.id == job.id))
         let_go(session, run_ids)
@@ -49,7 +50,7 @@ def delete_job(db: Database, caller: Caller, job_id: str) -> None:
 def retry(db: Database, caller: Caller, job_id: str, limits: Limits) -> Job:
     """Train what failed or was cancelled. If its code is gone, start over on the new code."""
     with db.change_queue() as session:
-        job = _own_job(session, caller, job_id)
+        job = own_job(session, caller, job_id)
         outdated = _is_outdated(session, job)
         if job.state == "succeeded" or (job.state in LIVE and not outdated):
             raise Conflict(f"job {job.id} is {job.state}, so there is nothing to retry")
@@ -62,10 +63,17 @@ def retry(db: Database, caller: Caller, job_id: str, limits: Limits) -> Job:
 
 
 def add_seeds(
-    db: Database, caller: Caller, job_id: str, asked: int | list[int], limits: Limits
+    db: Database,
+    caller: Caller,
+    job_id: str,
+    asked: int | list[int],
+    limits: Limits,
+    idempotency_key: str | None = None,
 ) -> Job:
     with db.change_queue() as session:
-        job = _own_job(session, caller, job_id)
+        job = own_job(session, caller, job_id)
+        if idempotency_key and _is_repeat(session, job, idempotency_key, digest(asked)):
+            return describe(session, [job])[0]
         if job.state != "succeeded":
             raise Conflict(f"job {job.id} is {job.state}; seeds are added once it has succeeded")
         if _is_outdated(session, job):
@@ -101,11 +109,20 @@ def attend(db: Database, job_id: str, seconds: float) -> None:
         )
 
 
-def _own_job(session: Session, caller: Caller, job_id: str) -> JobRow:
+def own_job(session: Session, caller: Caller, job_id: str) -> JobRow:
     job = find_job(session, job_id)
     if job.owner != caller.name and not caller.is_admin:
         raise Forbidden(f"job {job.id} is {job.owner}'s; ask them, or an admin")
     return job
+
+
+def _is_repeat(session: Session, job: JobRow, key: str, request: str) -> bool:
+    """Notes a new key, which a refusal then forgets with the rest of its transaction."""
+    if (earlier := session.get(AdditionRow, (job.id, key))) is None:
+        session.add(AdditionRow(job_id=job.id, idempotency_key=key, request_digest=request))
+    elif earlier.request_digest != request:
+        raise Conflict(f"this Idempotency-Key added other seeds to job {job.id}; use a new key")
+    return earlier is not None
 
 
 def _new_seeds(asked: int | list[int], used: list[int], limits: Limits) -> list[int]:

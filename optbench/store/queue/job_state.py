@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from optbench.results.jobs import JobState
 from optbench.store.database import now
+from optbench.store.queue.billing import used_by
 from optbench.store.queue.links import let_go, link_runs, linked_run_ids
 from optbench.store.reads.jobs import plan_of
 from optbench.store.reads.runs import job_runs
@@ -34,7 +35,7 @@ def is_out_of_time(session: Session, job: JobRow) -> bool:
 
 def seconds_in_flight(session: Session, job: JobRow) -> float:
     """What its leases have used so far, and have not yet been billed for."""
-    held = select(func.sum(now(session) - LeaseRow.started_at)).where(LeaseRow.job_id == job.id)
+    held = select(func.sum(used_by(now(session)))).where(LeaseRow.job_id == job.id)
     return session.scalar(held) or 0
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import Double, bindparam, select, update
 from sqlalchemy.orm import Session
 
 from optbench.results.inputs import Inputs, joined
@@ -11,6 +11,7 @@ from optbench.results.progress import Outcome, RunProgress
 from optbench.store import chunks
 from optbench.store.database import Database, now
 from optbench.store.errors import LeaseLost
+from optbench.store.queue.billing import used_by
 from optbench.store.queue.job_state import is_out_of_time
 from optbench.store.queue.links import IS_WANTED, forget_progress
 from optbench.store.queue.release import released, releasing, replace_points
@@ -24,7 +25,9 @@ _LONGEST_ERROR = 8000
 
 # Built once, because every busy slot sends them every second.
 _UPDATE_LEASE = update(LeaseRow).where(LeaseRow.id == bindparam("fence"))
-_RENEW = _UPDATE_LEASE.returning(LeaseRow.reports, LeaseRow.job_id)
+_RENEW = _UPDATE_LEASE.values(used_seconds=used_by(bindparam("now", type_=Double))).returning(
+    LeaseRow.reports, LeaseRow.job_id
+)
 _UPDATE_RUN = update(RunRow).where(RunRow.id == bindparam("run"))
 _UNWANTED_RUN = select(RunRow.id).where(RunRow.lease_id == bindparam("fence"), ~IS_WANTED)
 _LIMITED_JOB = select(JobRow).where(
@@ -57,9 +60,11 @@ def report(
     with db.write() as session:
         connection, fence = session.connection(), {"fence": renewal.fence}
         times = {"renewed_at": now(session), "expires_at": now(session) + renewal.seconds}
-        if (lease := connection.execute(_RENEW, fence | times).first()) is None:
+        if (
+            lease := connection.execute(_RENEW, fence | times | {"now": now(session)}).first()
+        ) is None:
             raise LeaseLost
-        keep_alive(session, renewal.slot, renewal.seconds)
+        is_drained = keep_alive(session, renewal.slot, renewal.seconds)
         if progress and number > lease.reports:
             connection.execute(_UPDATE_LEASE, fence | {"reports": number})
             chunks.append(session, renewal.fence, progress)
@@ -68,7 +73,7 @@ def report(
                 for run_id, run in progress.items()
             ]
             connection.execute(_UPDATE_RUN, rows)
-        if connection.scalar(_UNWANTED_RUN, fence):
+        if is_drained or connection.scalar(_UNWANTED_RUN, fence):
             return False
         job = session.scalar(_LIMITED_JOB, {"job": lease.job_id})
         return not (job and is_out_of_time(session, job))
@@ -152,7 +157,7 @@ def lacked_data(db: Database, fence: int, dataset: str, cause: str) -> bool:
 def revoke(session: Session, lease: LeaseRow) -> None:
     """Take the runs of a holder that has gone silent. The lease's row must be locked."""
     replace_points(session, lease, {})
-    with released(session, lease, held_until=lease.renewed_at) as runs:
+    with released(session, lease) as runs:
         _blame(runs, "Its worker died or stopped answering.")
 
 

@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session
 
 from optbench.results.progress import RunProgress
 from optbench.store import chunks
-from optbench.store.accounts.users import charge
 from optbench.store.database import Database, now, take_queue_lock
 from optbench.store.errors import LeaseLost
+from optbench.store.queue.billing import bill
 from optbench.store.queue.job_state import is_out_of_time, settle
 from optbench.store.queue.links import let_go
 from optbench.store.tables import FINISHED, IS_LIVE, IS_OPEN, JobRow, LeaseRow, LinkRow, RunRow
@@ -27,7 +27,7 @@ def releasing(
         # The bulk of the work needs no more than the lease, so no claim waits for it.
         replace_points(session, lease, points or {})
         take_queue_lock(session.connection())
-        with released(session, lease, held_until=now(session)) as runs:
+        with released(session, lease) as runs:
             yield session, lease, runs
 
 
@@ -39,14 +39,12 @@ def replace_points(session: Session, lease: LeaseRow, points: Mapping[int, RunPr
 
 
 @contextmanager
-def released(session: Session, lease: LeaseRow, held_until: float) -> Iterator[list[RunRow]]:
+def released(session: Session, lease: LeaseRow) -> Iterator[list[RunRow]]:
     """The lease's runs, queued again at their checkpoints, for the block to take further."""
     runs = list(session.scalars(select(RunRow).where(RunRow.lease_id == lease.id)))
     saved_before = {run.id: run.saved_steps for run in runs}
-    job, seconds = session.get(JobRow, lease.job_id), held_until - lease.started_at
-    charge(session, lease.owner, seconds - lease.charged_seconds).device_seconds += seconds
-    if job:
-        job.device_seconds += seconds
+    job = session.get(JobRow, lease.job_id)
+    bill(session, lease, job)
     for run in runs:
         run.state, run.lease_id, run.released_at = "queued", None, now(session)
         run.steps, run.totals = run.saved_steps, run.checkpoint["totals"] if run.checkpoint else {}

@@ -11,6 +11,7 @@ from optbench.results.fleet import Inventory
 from optbench.spec.catalog.plugins import Plugins
 from optbench.spec.runs import DeviceType
 from optbench.store.database import Database, now
+from optbench.store.errors import NotFound
 from optbench.store.tables import SlotRow
 
 
@@ -39,11 +40,13 @@ def check_in(
         session.add(row)
 
 
-def keep_alive(session: Session, name: str, seconds: float) -> None:
-    session.connection().execute(
+def keep_alive(session: Session, name: str, seconds: float) -> bool | None:
+    """Returns whether the slot has been drained."""
+    return session.connection().scalar(
         update(SlotRow)
         .where(SlotRow.name == name)
         .values(seen_at=now(session), expires_at=now(session) + seconds)
+        .returning(SlotRow.is_drained)
     )
 
 
@@ -52,11 +55,30 @@ def check_out(db: Database, name: str) -> None:
         session.execute(delete(SlotRow).where(SlotRow.name == name))
 
 
+def names_of(slot_name: str) -> tuple[str, str, str]:
+    """`host-1a2b3c/cuda-0` is a slot of the worker `host-1a2b3c`, on the machine `host`."""
+    worker = slot_name.partition("/")[0]
+    return slot_name, worker, worker.rpartition("-")[0]
+
+
+def drain(db: Database, name: str, is_drained: bool) -> list[str]:
+    """Returns the slots that `name` stands for. They stay so until their worker restarts."""
+    with db.write() as session:
+        serving = select(SlotRow).where(
+            SlotRow.expires_at > now(session), SlotRow.only_job.is_(None)
+        )
+        named = [slot for slot in session.scalars(serving) if name in names_of(slot.name)]
+        if not named:
+            raise NotFound(f"no running worker is called {name[:80]!r}; see `optbench workers`")
+        for slot in named:
+            slot.is_drained = is_drained
+        return [slot.name for slot in named]
+
+
 def is_open_to(session: Session, job_id: Any) -> ColumnElement[bool]:
-    """Alive, and not kept for another job."""
-    return (SlotRow.expires_at > now(session)) & or_(
-        SlotRow.only_job.is_(None), SlotRow.only_job == job_id
-    )
+    """Alive, not drained, and not kept for another job."""
+    is_available = (SlotRow.expires_at > now(session)) & ~SlotRow.is_drained
+    return is_available & or_(SlotRow.only_job.is_(None), SlotRow.only_job == job_id)
 
 
 def live_slots(session: Session, job_id: str | None = None) -> list[SlotRow]:

@@ -20,6 +20,7 @@ from optbench.store.tables import (
     LinkRow,
     RunRow,
     SlotRow,
+    UserRow,
 )
 
 # Plans go seed by seed, so a run's stack-mates are near it. A claim's cost must not grow with
@@ -117,7 +118,8 @@ def _fair_portion(session: Session, job: JobRow, head: RunRow, width: int) -> in
         SlotRow.obstacle.is_(None),
         SlotRow.seat.not_in(elsewhere),
     )
-    if width == 1 or (slots := session.scalar(helpers) or 0) <= 1:
+    cap = session.get_one(UserRow, job.owner).max_devices or math.inf
+    if width == 1 or (slots := int(min(session.scalar(helpers) or 0, cap))) <= 1:
         return width
     steps_each = max(head.budget_steps - head.steps, 1)
     left = int(session.scalar(_STEPS_LEFT, {"job": job.id, "most": 2 * slots * width}) or 0)

@@ -17,7 +17,9 @@ from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, MarkRow, SlotRow, U
 def explain_waiting(session: Session, jobs: Sequence[JobRow]) -> dict[str, Waiting]:
     """For live jobs of which no run is training."""
     scene = _Scene(session, jobs)
-    return {job.id: scene.obstacle(job) or scene.place_in_line(job) for job in jobs}
+    return {
+        job.id: scene.obstacle(job) or scene.cap(job) or scene.place_in_line(job) for job in jobs
+    }
 
 
 class _Scene:
@@ -33,6 +35,8 @@ class _Scene:
                 (f" for {job.device}", f" --device {job.device}") if job.device else ("", "")
             )
             message = f"No worker{named} is running. Start one with `optbench worker{option}`."
+            if self._on_its_device(job, drained=True):
+                message = f"Every worker{named} is drained. `optbench drain NAME --undo` ends that."
             return Waiting(code="no_worker", message=message)
         if not (slots := self._on_its_code(job)):
             message = (
@@ -49,6 +53,13 @@ class _Scene:
         if all(slot.obstacle for slot in usable):
             return Waiting(code="device_full", message=f"{usable[0].name}: {usable[0].obstacle}")
         return None
+
+    def cap(self, job: JobRow) -> Waiting | None:
+        most = self._caps.get(job.owner)
+        if most is None or job.attended_until or [*self._holders.values()].count(job.owner) < most:
+            return None
+        message = f"An admin has capped {job.owner}'s devices at {most}"
+        return Waiting(code="capped", message=message + (", all in use." if most else "."))
 
     def place_in_line(self, job: JobRow) -> Waiting:
         slots = [slot for slot in self._usable(job) if not slot.obstacle]
@@ -70,11 +81,13 @@ class _Scene:
     def _is_free(self, slot: SlotRow) -> bool:
         return slot.seat not in self._holders and not slot.obstacle
 
-    def _on_its_device(self, job: JobRow) -> list[SlotRow]:
+    def _on_its_device(self, job: JobRow, drained: bool = False) -> list[SlotRow]:
         return [
             slot
             for slot in self._slots
-            if slot.only_job in (None, job.id) and job.device in (None, slot.device_type)
+            if slot.only_job in (None, job.id)
+            and job.device in (None, slot.device_type)
+            and slot.is_drained == drained
         ]
 
     def _on_its_code(self, job: JobRow) -> list[SlotRow]:
@@ -105,6 +118,10 @@ class _Scene:
         ):
             needs[job_id, kind].add(value)
         return needs
+
+    @cached_property
+    def _caps(self) -> dict[str, int | None]:
+        return dict(self._session.execute(select(UserRow.name, UserRow.max_devices)).all())
 
     @cached_property
     def _holders(self) -> dict[str, str]:

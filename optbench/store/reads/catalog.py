@@ -27,7 +27,7 @@ def catalog_in(session: Session, job_id: str | None = None) -> Catalog:
 def add_upload(
     db: Database, artifacts: Artifacts, owner: str, info: DatasetInfo, file: Path
 ) -> None:
-    """A name keeps its content for good, so sending the same again changes nothing."""
+    """A name keeps its content until it is deleted, so sending the same again changes nothing."""
     assert info.content
     with db.read() as session:
         _is_stored(session, info)
@@ -38,6 +38,10 @@ def add_upload(
             session.add(
                 UploadRow(name=info.name.lower(), owner=owner, info=stored, created_at=now(session))
             )
+        elif earlier := session.get(UploadRow, info.name.lower()):
+            earlier.created_at = now(session)  # so that it is spared until its job arrives
+    if not artifacts.has(upload_key(info.content)):  # it was deleted as unused just now
+        artifacts.put(file, upload_key(info.content))
 
 
 def _is_stored(session: Session, info: DatasetInfo) -> bool:

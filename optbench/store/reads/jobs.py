@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, get_args
@@ -18,6 +18,7 @@ from optbench.spec.job import Priority
 from optbench.spec.plan import Plan
 from optbench.store.database import Database, equal_where_given, now
 from optbench.store.errors import Conflict, NotFound
+from optbench.store.queue.billing import used_by
 from optbench.store.queue.waits import explain_waiting
 from optbench.store.tables import JobRow, LeaseRow, LinkRow, MarkRow, RunRow, UserRow
 
@@ -79,16 +80,30 @@ def written_spec(db: Database, job_id: str) -> str | None:
         return find_job(session, job_id).written
 
 
+def get_jobs(db: Database, job_ids: Collection[str]) -> dict[str, Job]:
+    """By their whole ids. One that has been deleted is left out."""
+    with db.read() as session:
+        jobs = describe(session, _whole_rows(session, JobRow.id.in_(job_ids)))
+    return {job.id: job for job in jobs}
+
+
 def list_jobs(db: Database, wanted: JobFilter) -> Page[Job]:
     """Newest first."""
     with db.read() as session:
-        query = _newest_first(select(JobRow.id, JobRow.name).where(*_conditions(session, wanted)))
-        part, most = _folded(wanted.name or ""), wanted.limit + 1
-        with session.execute(query if part else query.limit(most)) as named:
-            ids = list(islice((job_id for job_id, name in named if part in _folded(name)), most))
+        ids = matching_ids(session, wanted, wanted.limit + 1)
         rows = _whole_rows(session, JobRow.id.in_(ids))
         cursor = f"{rows[-1].created_at!r}-{rows[-1].id}" if len(rows) > wanted.limit else None
         return Page[Job](items=describe(session, rows[: wanted.limit]), next=cursor)
+
+
+def matching_ids(
+    session: Session, wanted: JobFilter, most: int, *more: ColumnElement[bool]
+) -> list[str]:
+    """Newest first."""
+    query = select(JobRow.id, JobRow.name).where(*_conditions(session, wanted), *more)
+    query, part = _newest_first(query), _folded(wanted.name or "")
+    with session.execute(query if part else query.limit(most)) as named:
+        return list(islice((job_id for job_id, name in named if part in _folded(name)), most))
 
 
 def jobs_with_run(db: Database, run_id: str, limit: int) -> list[Job]:
@@ -146,7 +161,8 @@ def _in_flight(session: Session, job_ids: list[str]) -> defaultdict[str, _InFlig
     held = (
         select(
             LinkRow.job_id,
-            LeaseRow.started_at,
+            used_by(now(session)),
+            LeaseRow.expires_at > now(session),
             func.count(),
             func.sum(RunRow.steps - RunRow.saved_steps),
         )
@@ -156,12 +172,13 @@ def _in_flight(session: Session, job_ids: list[str]) -> defaultdict[str, _InFlig
         .where(LinkRow.job_id.in_(job_ids), RunRow.lease_id.is_not(None))
         .group_by(LinkRow.job_id, LeaseRow.id)
     )
-    for job_id, started_at, runs, steps in session.execute(held).all():
+    for job_id, seconds, is_alive, runs, steps in session.execute(held).all():
         flight = flights[job_id]
-        flight.runs += runs
         flight.steps += int(steps)
-        flight.leases += 1
-        flight.seconds += now(session) - started_at
+        flight.seconds += seconds
+        if is_alive:  # where the last worker has died, nobody may be left to revoke its lease
+            flight.runs += runs
+            flight.leases += 1
     return flights
 
 

@@ -10,9 +10,10 @@ from optbench.results.fleet import Holding, Queue, Share, Worker
 from optbench.results.jobs import JobState, RunState
 from optbench.store.accounts.users import usage
 from optbench.store.database import Database, now
+from optbench.store.queue.billing import used_by
 from optbench.store.queue.slots import plugins_of
 from optbench.store.reads.jobs import describe
-from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, RunRow, SlotRow, UserRow
+from optbench.store.tables import IS_LIVE, JobRow, LeaseRow, LinkRow, RunRow, SlotRow, UserRow
 
 JOBS_SHOWN_FOR_EACH_USER = 50
 
@@ -69,17 +70,24 @@ def _count_by(session: Session, column: Any, states: tuple[str, ...]) -> dict[st
 
 
 def _holdings(session: Session) -> dict[str, Holding]:
-    runs = select(func.count()).where(RunRow.lease_id == LeaseRow.id).scalar_subquery()
-    query = select(LeaseRow, JobRow.name, runs).join(JobRow, JobRow.id == LeaseRow.job_id)
+    """A lease's own job may have been deleted or cancelled, while its runs go on for another."""
+    runs = select(func.count()).where(RunRow.lease_id == LeaseRow.id).correlate(LeaseRow)
+    linked = (
+        select(LinkRow.job_id, RunRow.lease_id).join(RunRow).where(RunRow.lease_id.is_not(None))
+    )
+    served = linked.distinct().subquery()
+    query = (
+        select(LeaseRow, JobRow.id, JobRow.name, JobRow.owner, runs.scalar_subquery())
+        .join_from(LeaseRow, served, served.c.lease_id == LeaseRow.id)
+        .join(JobRow, JobRow.id == served.c.job_id)
+        .where(LeaseRow.expires_at > now(session))
+        .order_by(IS_LIVE, JobRow.id == LeaseRow.job_id, JobRow.created_at.desc())  # the last wins
+    )
     return {
         lease.seat: Holding(
-            job_id=lease.job_id,
-            job_name=name,
-            owner=lease.owner,
-            runs=count,
-            since=lease.started_at,
+            job_id=job_id, job_name=name, owner=owner, runs=count, since=lease.started_at
         )
-        for lease, name, count in session.execute(query)
+        for lease, job_id, name, owner, count in session.execute(query)
     }
 
 
@@ -89,17 +97,25 @@ def _shares(session: Session, holdings: dict[str, Holding]) -> list[Share]:
         running[holding.owner] += holding.runs
     left = select(JobRow.owner, func.sum(JobRow.runs - JobRow.finished_runs)).where(IS_LIVE)
     unfinished = {owner: int(runs) for owner, runs in session.execute(left.group_by(JobRow.owner))}
-    shares = [
-        Share(
+    # A slice is charged whole as it begins. That decides whose turn it is, but is not yet use.
+    in_flight = select(
+        LeaseRow.owner, func.sum(used_by(now(session))), func.sum(LeaseRow.charged_seconds)
+    ).group_by(LeaseRow.owner)
+    unbilled = {owner: (used, charged) for owner, used, charged in session.execute(in_flight)}
+
+    def share(user: UserRow) -> Share:
+        used, charged = unbilled.get(user.name, (0, 0))
+        total = user.device_seconds + used
+        return Share(
             user=user.name,
-            usage_seconds=usage(user, now(session)),
-            device_seconds=user.device_seconds,
+            usage_seconds=min(max(usage(user, now(session)) - charged, 0) + used, total),
+            device_seconds=total,
             queued_runs=max(unfinished.get(user.name, 0) - running[user.name], 0),
             running_runs=running[user.name],
         )
-        for user in session.scalars(select(UserRow)).all()
-    ]
-    return sorted(shares, key=lambda share: share.usage_seconds)
+
+    users = session.scalars(select(UserRow)).all()
+    return [share(user) for user in sorted(users, key=lambda user: usage(user, now(session)))]
 
 
 def _workers(session: Session, holdings: dict[str, Holding]) -> list[Worker]:
@@ -111,7 +127,7 @@ def _workers(session: Session, holdings: dict[str, Holding]) -> list[Worker]:
             hardware=slot.inventory["environment"]["hardware"],
             fingerprint=slot.fingerprint,
             plugins=plugins_of(slot).names,
-            obstacle=slot.obstacle,
+            obstacle="An admin has drained it." if slot.is_drained else slot.obstacle,
             holding=holdings.get(slot.seat),
             seen_at=slot.seen_at,
         )
