@@ -8,7 +8,7 @@ from statistics import fmean, median
 from benchmarks.training import contests
 from benchmarks.training.cold import cold_start
 from benchmarks.training.contests import Contest
-from benchmarks.training.rows import SWEEPS
+from benchmarks.training.rows import FIRST_ON_GPU, SWEEPS
 from benchmarks.training.sides import CORES, Timing, running_server
 from optbench.engine.environment import environment
 
@@ -19,9 +19,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=list(SWEEPS), default="cpu")
     parser.add_argument("--only", action="append", metavar="ROW", help="may be repeated")
-    parser.add_argument("--repeats", type=int, help="turns: 5 on a CPU, 3 on a GPU")
+    parser.add_argument("--all", action="store_true", help="on a GPU, every row and not the first")
+    parser.add_argument("--repeats", type=int, help="turns: 5 on a CPU, 1 on a GPU")
     asked = parser.parse_args()
-    repeats = asked.repeats or (5 if asked.device == "cpu" else 3)
+    repeats = asked.repeats or (5 if asked.device == "cpu" else 1)
     with running_server(asked.device) as server:
         rows = {
             name: partial(contests.sweep, row, server, asked.device)
@@ -34,7 +35,8 @@ def main() -> int:
             parser.error(f"no row {unknown.pop()!r}; choose from {', '.join(rows)}")
         print(f"{CORES} cores; {environment(asked.device)}\n")
         print(_line(HEADINGS), _line(["---"] * len(HEADINGS)), sep="\n")
-        agreed = [_report(rows[name](repeats)) for name in asked.only or rows]
+        names = asked.only or (rows if asked.all or asked.device == "cpu" else FIRST_ON_GPU)
+        agreed = [_report(rows[name](repeats)) for name in names]
     return 0 if all(agreed) else 1
 
 

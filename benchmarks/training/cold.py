@@ -17,13 +17,10 @@ import pandas as pd
 import torch
 
 import optbench
-from benchmarks.training.contests import Contest, in_turns
+from benchmarks.training.contests import Contest, in_turns, runs_of
 from benchmarks.training.loops import Resident
 from benchmarks.training.rows import SWEEPS
 from benchmarks.training.sides import CORES, Timing
-from optbench.spec.catalog.lookup import Catalog
-from optbench.spec.limits import Limits
-from optbench.spec.plan import make_plan
 
 SWEEP = SWEEPS["cpu"]["mlp"]
 BENCHOPT = "benchopt==1.10.0"
@@ -55,9 +52,7 @@ def _install_benchopt(folder: Path) -> Path:
 
 
 def _save_digits(path: Path) -> None:
-    data = Resident(
-        make_plan(SWEEP.spec, Catalog(), Limits())[1][0].spec.workload.dataset, "cpu", False
-    )
+    data = Resident(runs_of(SWEEP.spec)[0].workload.dataset, "cpu", False)
     splits = zip(
         ("train", "validation", "test"), [(data.inputs, data.targets), *data.held_out], strict=True
     )

@@ -1,16 +1,20 @@
 """Time both sides of each row in turns."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from math import ceil
+from typing import Any
+from unittest import mock
 
 import torch
 
 from benchmarks.training.networks import resnet
 from benchmarks.training.rows import ACCURACY_NOISE, Sweep
-from benchmarks.training.sides import PLUGIN, Pool, Server, Timing
+from benchmarks.training.sides import PLUGINS, Pool, Server, Timing, running_server
 from optbench.optim import AutoSGM
 from optbench.plugins import Registry
 from optbench.spec.catalog.lookup import Catalog
@@ -50,15 +54,35 @@ def in_turns(
     return contest
 
 
+def runs_of(spec: dict[str, Any]) -> list[RunSpec]:
+    return [run.spec for run in make_plan(spec, _catalog(), Limits())[1]]
+
+
+@cache
+def _catalog() -> Catalog:
+    return Catalog.of([Registry.load(PLUGINS).describe()])
+
+
 def sweep(row: Sweep, server: Server, device: str, repeats: int) -> Contest:
-    catalog = Catalog.of([Registry.load([PLUGIN]).describe()])
-    runs = [run.spec for run in make_plan(row.spec, catalog, Limits())[1]]
-    share = [run for run in runs if run.seed < (row.baseline_seeds or row.seeds)]
-    warm_up = [_shortened(run) for run in {r.workload.batch_size: r for r in runs}.values()]
+    if not row.variables:
+        return _sweep(row, server, device, repeats)
+    with mock.patch.dict(os.environ, row.variables), running_server(device) as own_server:
+        return _sweep(row, own_server, device, repeats)
+
+
+def _sweep(row: Sweep, server: Server, device: str, repeats: int) -> Contest:
+    runs = runs_of(row.spec)
+    kinds = {(run.workload.batch_size, run.configuration.optimizer): run for run in runs}
+    warm_up = [_shortened(run) for run in kinds.values()]
 
     def scaled(pool: Pool) -> Timing:
-        timing = pool.time(share)
+        to_fill_the_pool = ceil(pool.style.processes * row.seeds / len(runs))
+        seeds = max(row.baseline_seeds or row.seeds, to_fill_the_pool)
+        timing = pool.time(share := [run for run in runs if run.seed < seeds])
         return replace(timing, seconds=timing.seconds * len(runs) / len(share))
+
+    def with_adamw(spec: dict[str, Any]) -> Timing:
+        return Timing(server.time(spec | {"optimizers": row.beside_adamw}).seconds)
 
     with ExitStack() as stack:
         pools = {
@@ -74,6 +98,9 @@ def sweep(row: Sweep, server: Server, device: str, repeats: int) -> Contest:
             name: {style.name: partial(scaled, pools[style]) for style in styles}
             for name, styles in row.baselines.items()
         }
+        if row.beside_adamw:
+            with_adamw(row.spec | briefly)
+            baselines["optbench"] = {"optbench with adamw": partial(with_adamw, row.spec)}
         contest = in_turns(row.title, partial(server.time, row.spec), baselines, repeats)
     samples = sum(run.workload.steps * run.workload.batch_size for run in runs)
     contest = replace(contest, samples=samples, accuracy_noise=row.accuracy_noise)

@@ -4,22 +4,28 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, islice, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks.training import plugin, untuned
 from benchmarks.training.networks import network
-from benchmarks.training.plugin import SignMomentum
 from optbench.datasets import Data, Folders, Split, load
 from optbench.optim import Backtracking
 from optbench.settings import read_settings
 from optbench.spec.catalog.datasets import DatasetChoice
+from optbench.spec.catalog.models import DataShape
 from optbench.spec.runs import Configuration, ModelWorkload, RunSpec
 
 Batch = tuple[Tensor, Tensor]
+
+OWN_CODE = vars(plugin) | vars(untuned)
+# A graph would freeze these optimizers' Python, so it holds only their passes.
+NOT_CAPTURABLE = (Backtracking, plugin.OwnAdam, untuned.Lamb, untuned.Factored)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Style:
     graphs: bool = False
     compiled: bool = False
     processes: int = 1
+    stacked: bool = False
+    """All of a process's runs at once, by the script in `stacked.py`."""
 
 
 class Result(NamedTuple):
@@ -44,14 +52,12 @@ def train(run: RunSpec, style: Style, device: str) -> Result:
     workload = run.workload
     assert isinstance(workload, ModelWorkload)
     assert isinstance(workload.batch_size, int)
-    data = _read(workload.dataset)
     torch.manual_seed(run.seed)
-    shape = data.train.inputs.shape[1:]
-    model = network(workload.model.name, shape, data.outputs, **workload.model.options).to(device)
+    model = model_of(workload).to(device)
     channels_last = style.tuned and any(isinstance(m, nn.Conv2d) for m in model.modules())
     if channels_last:
         model = model.to(memory_format=torch.channels_last)
-    resident = _resident(workload.dataset, device, channels_last)
+    data = resident(workload.dataset, device, channels_last)
     bf16 = workload.precision == "bf16"
     autocast = partial(torch.autocast, device, torch.bfloat16, enabled=bf16, cache_enabled=False)
     forward = torch.compile(model, dynamic=False) if style.compiled else model
@@ -60,39 +66,106 @@ def train(run: RunSpec, style: Style, device: str) -> Result:
         with autocast():
             return F.cross_entropy(forward(inputs).flatten(0, -2), targets.flatten())
 
-    step = partial(_step, _optimizer(run.configuration, model, style), loss_of)
-    steps = _loaded_steps(step, workload, device) if style.loader else None
-    steps = steps or _resident_steps(step, resident, workload.batch_size, style.graphs)
+    optimizers = _optimizers(run.configuration, model, style)
+    if style.loader:
+        steps = (
+            _step(optimizers, partial(loss_of, *batch)).item()
+            for batch in _loaded_batches(workload, device)
+        )
+    elif style.graphs:
+        steps = _graphed_steps(optimizers, loss_of, data, workload.batch_size)
+    else:
+        steps = (
+            _step(optimizers, partial(loss_of, *data.batch(rows)))
+            for rows in data.order(workload.batch_size)
+        )
     for done, _ in enumerate(islice(steps, workload.steps), start=1):
         if done % workload.eval_every == 0 or done == workload.steps:
             with autocast():
-                scores = [_evaluate(model, *split) for split in resident.held_out]
+                scores = [_evaluate(model, *split) for split in data.held_out]
     return Result(*scores[-1], torch.cuda.max_memory_reserved() if device == "cuda" else 0)
 
 
-def _optimizer(
-    configuration: Configuration, model: nn.Module, style: Style
-) -> torch.optim.Optimizer:
+def model_of(workload: ModelWorkload) -> nn.Module:
+    data, choice = _read(workload.dataset), workload.model
+    shape = DataShape(workload.task, data.train.inputs.shape[1:], data.outputs)
+    if choice.source:
+        return OWN_CODE[choice.name](shape, **choice.options)
+    return network(choice.name, shape.inputs, shape.outputs, **choice.options)
+
+
+def _optimizers(configuration: Configuration, model: nn.Module, style: Style) -> list[Optimizer]:
     name, given = configuration.optimizer, dict(configuration.hyperparameters)
+    if configuration.source:
+        return [OWN_CODE[name](model.parameters(), **given)]
     if name.endswith("backtracking"):
-        return Backtracking(model.parameters(), variant=name.removesuffix("_backtracking"), **given)
-    if name == "SignMomentum":
-        return SignMomentum(model.parameters(), **given)
+        variant = name.removesuffix("_backtracking")
+        return [Backtracking(model.parameters(), variant=variant, **given)]
+    options = {"lr": given["lr"], "weight_decay": given["weight_decay"]}
+    options |= {"fused": True, "capturable": style.graphs} if style.tuned else {}
+    if name == "muon":
+        *hidden, _ = (layer.weight for layer in model.modules() if isinstance(layer, nn.Linear))
+        rest = [p for p in model.parameters() if all(p is not matrix for matrix in hidden)]
+        for_muon = {key: value for key, value in given.items() if not key.startswith("adamw_")}
+        return [torch.optim.Muon(hidden, **for_muon), torch.optim.AdamW(rest, **options)]
     # Adam also stands in for AutoSGM, which would cost the baseline more.
     adam = torch.optim.AdamW if name == "adamw" else torch.optim.Adam
-    fast = {"fused": True, "capturable": style.graphs} if style.tuned else {}
-    return adam(model.parameters(), given["lr"], weight_decay=given["weight_decay"], **fast)
+    return [adam(model.parameters(), **options)]
 
 
-def _step(optimizer: torch.optim.Optimizer, loss_of: Callable[..., Tensor], batch: Batch) -> Tensor:
-    def closure() -> Tensor:
+def _step(optimizers: list[Optimizer], loss: Callable[[], Tensor]) -> Tensor:
+    return _update(optimizers, partial(_gradients, optimizers, loss), loss)
+
+
+def _gradients(optimizers: list[Optimizer], loss: Callable[[], Tensor]) -> Tensor:
+    for optimizer in optimizers:
         optimizer.zero_grad()
-        (loss := loss_of(*batch)).backward()
-        return loss.detach()
+    (value := loss()).backward()
+    return value.detach()
 
-    if isinstance(optimizer, Backtracking):
-        return optimizer.step(closure, probe=lambda: loss_of(*batch))
-    return optimizer.step(closure)
+
+def _update(
+    optimizers: list[Optimizer], closure: Callable[[], Tensor], probe: Callable[[], Tensor]
+) -> Tensor:
+    if isinstance(optimizers[0], Backtracking):
+        return optimizers[0].step(closure, probe)
+    loss = closure()
+    for optimizer in optimizers:
+        optimizer.step()
+    return loss
+
+
+def _graphed_steps(
+    optimizers: list[Optimizer], loss_of: Callable[..., Tensor], data: "Resident", size: int
+) -> Iterator[Tensor]:
+    fixed_rows = torch.zeros(size, dtype=torch.int64, device=data.targets.device)
+
+    def loss() -> Tensor:
+        return loss_of(*data.batch(fixed_rows))
+
+    if isinstance(optimizers[0], NOT_CAPTURABLE):
+        closure = graphed(partial(_gradients, optimizers, loss))
+        step = partial(_update, optimizers, closure, graphed(loss))
+    else:
+        step = graphed(partial(_step, optimizers, loss))
+    for rows in data.order(size):
+        fixed_rows.copy_(rows)
+        yield step()
+
+
+def graphed(work: Callable[[], Any]) -> Callable[[], Any]:
+    """Its first two calls warm up, and the others replay a CUDA graph."""
+
+    def results() -> Iterator[Any]:
+        yield work()
+        yield work()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            result = work()
+        while True:
+            graph.replay()
+            yield result
+
+    return results().__next__
 
 
 @torch.no_grad()
@@ -136,6 +209,13 @@ class Resident:
         self.inputs, self.targets = prepared(data.train, padding=4 * choice.augment)
         self.held_out = [prepared(split) for split in (data.validation, data.test) if len(split)]
 
+    def order(self, size: int, generator: torch.Generator | None = None) -> Iterator[Tensor]:
+        """The rows of each batch, epoch after epoch."""
+        count, device = len(self.targets), self.targets.device
+        while True:
+            rows = torch.randperm(count, device=device, generator=generator)
+            yield from rows.split(size)[: count // size]
+
     def batch(self, rows: Tensor) -> Batch:
         if not self._augment:
             return self.inputs[rows].contiguous(memory_format=self._format), self.targets[rows]
@@ -150,23 +230,7 @@ class Resident:
         return inputs.contiguous(memory_format=self._format), self.targets[rows]
 
 
-_resident = cache(Resident)
-
-
-def _resident_steps(
-    step: Callable[[Batch], Tensor], data: Resident, size: int, graphs: bool
-) -> Iterator[object]:
-    count, device = len(data.targets), data.targets.device
-    orders = (torch.randperm(count, device=device) for _ in repeat(None))
-    batches = chain.from_iterable(order.split(size)[: count // size] for order in orders)
-    for rows in islice(batches, 2 if graphs else None):
-        yield step(data.batch(rows))
-    graph, fixed_rows = torch.cuda.CUDAGraph(), rows.clone()
-    with torch.cuda.graph(graph):
-        step(data.batch(fixed_rows))
-    for rows in batches:
-        fixed_rows.copy_(rows)
-        yield graph.replay()
+resident = cache(Resident)
 
 
 class Samples(Dataset[Batch]):
@@ -181,11 +245,9 @@ class Samples(Dataset[Batch]):
         return (self._inputs[row].float() - self._mean) / self._std, self._targets[row]
 
 
-def _loaded_steps(
-    step: Callable[[Batch], Tensor], workload: ModelWorkload, device: str
-) -> Iterator[object]:
+def _loaded_batches(workload: ModelWorkload, device: str) -> Iterator[Batch]:
     assert not workload.dataset.augment
     samples = Samples(_read(workload.dataset))
     loader = DataLoader(samples, workload.batch_size, shuffle=True, drop_last=True)
     for inputs, targets in chain.from_iterable(repeat(loader)):
-        yield step((inputs.to(device), targets.to(device))).item()
+        yield inputs.to(device), targets.to(device)

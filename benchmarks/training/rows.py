@@ -1,7 +1,9 @@
 """What is timed, and against what."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import torch
 
 from benchmarks.training.loops import Style
 from benchmarks.training.sides import CORES
@@ -21,6 +23,10 @@ class Sweep:
     baseline_seeds: int | None = None
     """Where fewer, the baseline's time is scaled up: its runs take turns, at the same cost each."""
     accuracy_noise: float = ACCURACY_NOISE
+    beside_adamw: list[Any] = field(default_factory=list)
+    """As many configurations of AdamW, whose time in optbench is one more baseline."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Set for both sides."""
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -47,6 +53,7 @@ def _text(characters: int, **fields: Any) -> dict[str, Any]:
     return {"model": "gpt", "dataset": dataset | {"test_size": characters // 640}} | fields
 
 
+PROCESSES = min(CORES, 12)
 TUNED = Style("tuned", tuned=True)
 GRAPHS = Style("graphs", tuned=True, graphs=True)
 ON_CPU = {"tuned": _threads_or_processes(TUNED)}
@@ -54,6 +61,20 @@ ALONE = {"tuned": [TUNED]}
 EAGER = {"eager": [Style("eager")]}
 COMPILED = replace(GRAPHS, name="compiled, graphs", compiled=True)
 ON_GPU = {"tuned": [GRAPHS, COMPILED, replace(GRAPHS, name="graphs, 3 processes", processes=3)]}
+CROWDED = {
+    "tuned": [
+        replace(style, name=f"{style.name}, {PROCESSES} processes", processes=PROCESSES)
+        for style in (GRAPHS, COMPILED)
+    ]
+}
+EIGHT_PROCESSES = replace(GRAPHS, name="graphs, 8 processes", processes=8)
+STACKED = {"stacked": _threads_or_processes(Style("stacked", stacked=True))}
+STACKED_ON_GPU = {"stacked": [Style("stacked, graphs", stacked=True, graphs=True)]}
+AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 DIGITS = {"model": "mlp", "dataset": "digits", "batch_size": 64, "epochs": 20}
 PAPER = [
@@ -63,6 +84,82 @@ SEARCHES = [
     {"name": name, "alpha": [0.5, 0.1], "beta": [0.7, 0.5]}
     for name in ("backtracking", "two_way_backtracking")
 ]
+
+UNTUNED = {"Lamb": 3e-3, "Cautious": 3e-4, "Factored": 3e-4}
+"""With the least rate of each."""
+
+
+def _own_model(title: str, workload: dict[str, Any], optimizer: str, least: float = 3e-4) -> Sweep:
+    rates = _adam(12, optimizer, least)
+    return Sweep(f"{title}, 12 × 4 seeds", workload | {"epochs": 10}, rates, ON_CPU, seeds=4)
+
+
+def _beside_adamw(title: str, optimizer: str, least: float = 3e-4) -> Sweep:
+    title, rates = f"MLP on digits, {title}, 12 × 5 seeds", _adam(12, optimizer, least)
+    return Sweep(title, DIGITS, rates, ON_CPU, seeds=5, beside_adamw=_adam(12, "adamw"))
+
+
+def _on_gpu(title: str, workload: dict[str, Any], optimizer: str, steps: int) -> Sweep:
+    """The steps are as many as the tuned baseline should take about 20 s for."""
+    workload = workload | {"epochs": None, "steps": steps, "eval_every": steps}
+    title, rates = f"{title}, 4 × 4 seeds", _adam(4, optimizer)
+    return Sweep(title, workload, rates, CROWDED, seeds=4, baseline_seeds=1)
+
+
+OWN_MLP = DIGITS | {"model": "own_mlp"}
+OWN_CNN = _cifar("own_cnn", 2000, batch_size=64)
+OWN_TRANSFORMER = _text(64_000, model="own_transformer", batch_size=16, epochs=1)
+OWN_CODE = {
+    "own-mlp": _own_model("Own MLP, own Adam", OWN_MLP, "OwnAdam"),
+    "own-cnn": Sweep("Own CNN, own Adam, 8 runs", OWN_CNN, _adam(8, "OwnAdam"), ON_CPU),
+    "own-transformer": Sweep(
+        "Own transformer, own Muon, 8 runs", OWN_TRANSFORMER, _adam(8, "OwnMuon"), ON_CPU
+    ),
+    "own-optimizer": _beside_adamw("own Adam", "OwnAdam"),
+    "muon": Sweep(
+        "MLP on digits, muon, 12 × 5 seeds",
+        DIGITS | {"epochs": 10},
+        _adam(12, "muon"),
+        ON_CPU,
+        seeds=5,
+    ),
+    "own-mlp-alone": Sweep("Own MLP alone", OWN_MLP | {"epochs": 250}, ["OwnAdam"], ALONE),
+    "own-cnn-alone": Sweep("Own CNN alone", OWN_CNN | {"epochs": 5}, ["OwnAdam"], ALONE),
+    "own-transformer-alone": Sweep(
+        "Own transformer alone", OWN_TRANSFORMER | {"epochs": 4}, ["OwnMuon"], ALONE
+    ),
+    "untuned-cnn": Sweep(
+        "Not tuned to: a separable CNN, 3 optimizers × 2 × 2 seeds",
+        OWN_CNN | {"model": "separable_cnn"},
+        [entry for name, least in UNTUNED.items() for entry in _adam(2, name, least)],
+        ON_CPU,
+        seeds=2,
+    ),
+}
+for name, least in UNTUNED.items():
+    OWN_CODE[f"untuned-{name.lower()}"] = _own_model(
+        f"Not tuned to: a gated MLP, {name}", DIGITS | {"model": "gated_residual"}, name, least
+    )
+    OWN_CODE[f"untuned-{name.lower()}-mlp"] = _beside_adamw(f"{name} (not tuned to)", name, least)
+
+GPT = {"model": "gpt", "dataset": "tiny_shakespeare"}
+OWN_CODE_ON_GPU = {
+    "own-mlp": _on_gpu("Own MLP, own Adam", _cifar("own_mlp"), "OwnAdam", 4000),
+    "own-mlp-muon": _on_gpu("Own MLP, own Muon", _cifar("own_mlp"), "OwnMuon", 2500),
+    "own-cnn": _on_gpu("Own CNN, own Adam", _cifar("own_cnn"), "OwnAdam", 1800),
+    "own-cnn-muon": _on_gpu("Own CNN, own Muon", _cifar("own_cnn"), "OwnMuon", 1200),
+    "gpt-own": _on_gpu("GPT, own Adam", GPT, "OwnAdam", 600),
+    "gpt-own-muon": _on_gpu("GPT, own Muon", GPT, "OwnMuon", 320),
+    "lenet-own": replace(
+        _on_gpu("LeNet, own Adam", _cifar("lenet"), "OwnAdam", 4000),
+        baselines={},
+        beside_adamw=_adam(4, "adamw"),
+    ),
+    "resnet18": replace(
+        _on_gpu("ResNet18, bf16", _cifar("resnet18", precision="bf16"), "adamw", 400),
+        baselines={"tuned": [GRAPHS, COMPILED]},
+    ),
+}
 
 SWEEPS = {
     "cpu": {
@@ -80,7 +177,7 @@ SWEEPS = {
             ON_CPU,
             seeds=5,
         ),
-        "mlp": Sweep("MLP on digits, 12 × 5 seeds", DIGITS, _adam(12), ON_CPU, seeds=5),
+        "mlp": Sweep("MLP on digits, 12 × 5 seeds", DIGITS, _adam(12), ON_CPU | STACKED, seeds=5),
         "small-batches": Sweep(
             "LeNet, 7 × 2 seeds, batch 64",
             _cifar("lenet", 10_000, batch_size=64),
@@ -105,7 +202,7 @@ SWEEPS = {
             "MLP on digits, 20 × 4 seeds, batch 32",
             DIGITS | {"batch_size": 32},
             _adam(20),
-            ON_CPU,
+            ON_CPU | STACKED,
             seeds=4,
         ),
         "searches": Sweep("LeNet, 8 line searches", _cifar("lenet", 5000), SEARCHES, ON_CPU),
@@ -120,6 +217,7 @@ SWEEPS = {
         "resnet18": Sweep("ResNet18 alone", _cifar("resnet18", 1800), ["adam"], ALONE),
         "gpt": Sweep("GPT alone", _text(80_000, epochs=1), ["adamw"], ALONE),
         "vit": Sweep("ViT alone", _cifar("vit", 1200), ["adamw"], ALONE),
+        **OWN_CODE,
     },
     "cuda": {
         "paper": Sweep(
@@ -141,16 +239,30 @@ SWEEPS = {
             "GPT, 8 configurations", _text(640_000, epochs=1), _adam(8, "adamw"), EAGER | ON_GPU
         ),
         "searches": Sweep(
-            "LeNet, 8 line searches", _cifar("lenet"), SEARCHES, {"closure": [TUNED]}
+            "LeNet, 8 line searches",
+            _cifar("lenet"),
+            SEARCHES,
+            {"closure": [TUNED, GRAPHS, EIGHT_PROCESSES]},
         ),
-        "mlp": Sweep("MLP on digits, 60 runs", DIGITS, _adam(12), ON_GPU, seeds=5),
+        "mlp": Sweep("MLP on digits, 60 runs", DIGITS, _adam(12), ON_GPU | STACKED_ON_GPU, seeds=5),
         "mlp-long": Sweep(
             "The same for 200 epochs",
             DIGITS | {"epochs": 200},
             _adam(12),
-            ON_GPU,
+            ON_GPU | STACKED_ON_GPU,
             seeds=5,
             baseline_seeds=1,
         ),
+        **OWN_CODE_ON_GPU,
     },
 }
+if torch.backends.cpu.get_cpu_capability() == "AVX512":
+    SWEEPS["cpu"]["lenet-avx2"] = replace(
+        SWEEPS["cpu"]["lenet"],
+        title="LeNet, 8 configurations × 2 seeds, held to AVX2",
+        baselines=ON_CPU,
+        variables=AVX2,
+    )
+
+FIRST_ON_GPU = ["own-mlp", "own-cnn-muon", "gpt-own", "lenet-own", "paper", "resnet18"]
+"""One row for each kind of work, since a GPU is paid for by the minute."""

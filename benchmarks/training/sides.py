@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,11 +20,11 @@ from typing import Any
 import httpx2
 import torch
 
-from benchmarks.training import loops
+from benchmarks.training import loops, stacked
 from optbench.spec.runs import RunSpec
 from tests.processes import children_of, memory_bytes
 
-PLUGIN = Path(__file__).with_name("plugin.py")
+PLUGINS = [Path(__file__).with_name(name) for name in ("plugin.py", "untuned.py")]
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -83,7 +84,8 @@ def running_server(device: str) -> Iterator[Server]:
     with TemporaryDirectory() as home:
         environment = os.environ | {"OPTBENCH_HOME": home, "TRITON_CACHE_DIR": f"{home}/triton"}
         environment |= {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
-        command = [sys.executable, "-m", "optbench", "serve", "--port", "0", "--plugin", PLUGIN]
+        command = [sys.executable, "-m", "optbench", "serve", "--port", "0"]
+        command += [f"--plugin={path}" for path in PLUGINS]
         with subprocess.Popen(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
         ) as process:
@@ -104,9 +106,11 @@ class Pool:
     """Processes that share the cores, each with its data loaded and its code compiled."""
 
     def __init__(self, style: loops.Style, device: str, warm_up: Sequence[RunSpec]) -> None:
-        context = multiprocessing.get_context("spawn")
+        # A dozen processes would each import torch. A CPU row's must read the environment anew.
+        context = multiprocessing.get_context("forkserver" if device == "cuda" else "spawn")
+        context.set_forkserver_preload([__name__])
+        self.style, self._device = style, device
         self._ready = context.Barrier(style.processes + 1)
-        self._train = partial(loops.train, style=style, device=device)
         others = set(multiprocessing.active_children())
         self._pool = context.Pool(style.processes, _prepare, (style, device, warm_up, self._ready))
         self._processes = set(multiprocessing.active_children()) - others
@@ -116,14 +120,16 @@ class Pool:
 
     def time(self, runs: Sequence[RunSpec]) -> Timing:
         start = time.perf_counter()
-        results = self._pool.map(self._train, runs, chunksize=1)
+        tasks = stacked.stacks(runs, self.style.processes) if self.style.stacked else zip(runs)
+        train = partial(_train, self.style, self._device)
+        trained = [*chain(*self._pool.map(train, tasks, chunksize=1))]
         seconds = time.perf_counter() - start
         accuracies = [
             result.test_accuracy
-            for run, result in zip(runs, results, strict=True)
+            for run, result in trained
             if run.configuration.optimizer != "autosgm"
         ]
-        on_gpu = len(self._processes) * max(result.gpu_bytes for result in results)
+        on_gpu = len(self._processes) * max(result.gpu_bytes for _, result in trained)
         return Timing(
             seconds, accuracies, on_gpu or sum(peak_memory(p.pid) for p in self._processes)
         )
@@ -132,12 +138,20 @@ class Pool:
         self._pool.terminate()
 
 
+def _train(
+    style: loops.Style, device: str, runs: Sequence[RunSpec]
+) -> list[tuple[RunSpec, loops.Result]]:
+    if style.stacked:
+        return [*zip(runs, stacked.train(runs, style, device), strict=True)]
+    return [(run, loops.train(run, style, device)) for run in runs]
+
+
 def _prepare(style: loops.Style, device: str, warm_up: Sequence[RunSpec], ready: Barrier) -> None:
     torch.set_num_threads(max(1, CORES // style.processes) if device == "cpu" else 1)
     torch.backends.cudnn.benchmark = True
     try:
         for run in warm_up:
-            loops.train(run, style, device)
+            _train(style, device, [run])
     except BaseException:
         ready.abort()
         raise
