@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from optbench.registration import dataset, model, optimizer
 
 if TYPE_CHECKING:
+    from optbench.cli.library import run
     from optbench.client import (
         ApiError,
         Client,
@@ -39,11 +40,14 @@ __all__ = [
     "dataset",
     "model",
     "optimizer",
+    "run",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """The client loads on first use, so that trainers and `--help` do not wait for it."""
     if name in __all__:
-        return getattr(import_module("optbench.client"), name)
+        return getattr(
+            import_module("optbench.cli.library" if name == "run" else "optbench.client"), name
+        )
     raise AttributeError(f"module 'optbench' has no attribute {name!r}")

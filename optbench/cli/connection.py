@@ -18,11 +18,11 @@ def names_a_server() -> bool:
 
 
 def connect() -> AbstractContextManager[Client]:
-    return Client() if names_a_server() else _serving_here()
+    return Client() if names_a_server() else serving_here()
 
 
 @contextmanager
-def _serving_here() -> Iterator[Client]:
+def serving_here() -> Iterator[Client]:
     """The API on a thread. Its socket is in a folder that only this user can enter."""
     import uvicorn
 

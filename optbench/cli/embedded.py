@@ -4,9 +4,11 @@ Trainers spend seconds importing torch. So they start first, and the rest is imp
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from importlib.metadata import entry_points
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from optbench.cli.exits import Exit
@@ -34,31 +36,41 @@ def run_spec(
     spec = read_spec(source, settings)
     if tolerance is not None and against is None:
         raise SpecError("--tolerance", "it needs --against OLD.json")
+    old = _read_report(against) if against else None
+    if (report := train_spec(settings, spec, plugins, device, stop_on_signals)) is None:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        sys.exit(Exit.INTERRUPTED)
+    _conclude(report, as_json, old, tolerance)
+
+
+def train_spec(
+    settings: Settings,
+    spec: Spec,
+    plugins: Sequence[Path],
+    device: str | None,
+    stop_signal: Callable[[], Event],
+) -> "Report | None":
+    """None when it was stopped. `stop_signal` is called once there is something to lose."""
     asked = spec.document.get("device") if isinstance(spec.document, dict) else None
     devices = choose_devices([device] if device else [asked] if asked in ("cpu", "cuda") else [])
     if device and asked in ("cpu", "cuda"):
         spec.document["device"] = device.partition(":")[0]
     trainers = start_trainers(settings, devices, plugins)
     try:
-        old = _read_report(against) if against else None
-        report = _train(settings, spec, trainers, has_plugins=bool(plugins))
+        return _train(settings, spec, trainers, stop_signal)
     finally:
         for trainer in trainers:
             trainer.kill()
-    if report is None:
-        print("Stopped. The same command goes on from here.", file=sys.stderr)
-        sys.exit(Exit.INTERRUPTED)
-    _conclude(report, as_json, old, tolerance)
 
 
 def _train(
-    settings: Settings, spec: Spec, trainers: Sequence[Trainer], has_plugins: bool
+    settings: Settings, spec: Spec, trainers: Sequence[Trainer], stop_signal: Callable[[], Event]
 ) -> "Report | None":
     from optbench.spec.job import job_spec_of
 
     job_spec_of(spec.document)
     # What plugins offer is known only once the trainers are up.
-    is_checked = has_plugins or bool(entry_points(group="optbench.plugins"))
+    is_checked = bool(trainers[0].setup.plugin_files or entry_points(group="optbench.plugins"))
     is_checked = is_checked or _needs_only_built_ins(spec.document, settings)
 
     from optbench.cli.foreground import train_here
@@ -66,11 +78,11 @@ def _train(
     from optbench.spec.plan import make_plan
     from optbench.store.reads.catalog import read_catalog
 
-    service = Service.open(settings)
-    document = _with_uploads(service, spec)
-    if not is_checked:
-        make_plan(document, read_catalog(service.db), settings)
-    return train_here(service, document, trainers, stop_on_signals())
+    with closing(Service.open(settings)) as service:
+        document = _with_uploads(service, spec)
+        if not is_checked:
+            make_plan(document, read_catalog(service.db), settings)
+        return train_here(service, document, trainers, stop_signal())
 
 
 def _needs_only_built_ins(document: Any, settings: Settings) -> bool:

@@ -139,7 +139,11 @@ class Job(results.Job):
 
     def curves(self, series: str = "train_loss", *, x: XAxis = "steps", **options: Any) -> Curves:
         """Means and ranges over seeds. Options: `workload`, `label`, `configs`, `max_points`."""
-        return self._server.get(Curves, self._route("curves"), series=series, x=x, **options)
+        query = {"series": series, "x": x, **options}
+        curves = self._server.get(Curves, self._route("curves"), **query)
+        drawn = {"configs": "all"} | query | {"format": "svg", "max_points": None}
+        curves._chart = self._server, self._route("export"), drawn
+        return curves
 
     def comparison(self, *, metric: str | None = None, baseline: str | None = None) -> Comparison:
         path = self._route("comparison")

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from math import nan
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PrivateAttr
 
+from optbench.client.connection import Connection
 from optbench.client.notebook import comparison_html
 from optbench.results import comparison, curves, leaderboard
 from optbench.results import jobs as results
@@ -46,6 +47,15 @@ class Series(results.Series):
 
 
 class Curves(curves.Curves):
+    _chart: tuple[Connection, str, dict[str, Any]] = PrivateAttr()
+
+    def __repr__(self) -> str:
+        return f"<Curves of {self.series} by {self.x}: {len(self.curves)} configurations>"
+
+    def _repr_svg_(self) -> str | None:
+        server, path, query = self._chart
+        return server.fetch("GET", path, params=query).decode() if self.curves else None
+
     def to_pandas(self) -> "DataFrame":
         """One row for each point of each configuration."""
         names = {"workload_index", "label", "config", "phase", "best"}

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from itertools import takewhile
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from optbench.bundles.sources import SHARED, Sources, is_installed
 from optbench.plugins import hooks
 from optbench.plugins.inputs import InputLog
-from optbench.plugins.sources import SHARED, Sources, imports_from, is_installed
 
 
 class _Loader(SourceFileLoader):
@@ -47,16 +46,11 @@ class Importer(MetaPathFinder):
         """Run a file as a script; or as a member of its package, if it imports from that."""
         sources = Sources([path.parent])
         with self._recording(sources):
-            code = sources.read(path)
-            packages = list(takewhile(lambda up: (up / "__init__.py").is_file(), path.parents))
-            if packages and imports_from(code, packages[-1].name):
-                root = packages[-1].parent
-                sources.folders = [] if is_installed(root) else [root]
-                name = ".".join(path.with_suffix("").relative_to(root).parts)
-                return self._import(name.removesuffix(".__init__"), sources), sources
-            sources.follow(path)
+            name = sources.begin(path)
             self._refuse_clashes(sources)
-            name = f"optbench_plugin_{hashlib.sha256(code).hexdigest()[:12]}"
+            if name:
+                return importlib.import_module(name), sources
+            name = f"optbench_plugin_{hashlib.sha256(sources.read(path)).hexdigest()[:12]}"
             module = sys.modules[name] = importlib.util.module_from_spec(_spec(name, path, sources))
             _Loader(name, path, sources).exec_module(module)
             sources.folders += [Path(each) for each in sys.path if not is_installed(Path(each))]
@@ -66,7 +60,8 @@ class Importer(MetaPathFinder):
     def import_installed(self, name: str) -> tuple[ModuleType, Sources]:
         sources = Sources([])
         with self._recording(sources):
-            module = self._import(name, sources)
+            sources.add(name)
+            module = importlib.import_module(name)
             if module.__file__:
                 sources.follow(Path(module.__file__), module.__package__ or "")
             return module, sources
@@ -86,11 +81,6 @@ class Importer(MetaPathFinder):
         if path is None:
             hooks.tell("library", name)
         return None
-
-    def _import(self, name: str, sources: Sources) -> ModuleType:
-        sources.add(name)
-        self._refuse_clashes(sources)
-        return importlib.import_module(name)
 
     @contextmanager
     def _recording(self, sources: Sources) -> Iterator[None]:

@@ -13,9 +13,9 @@ from types import FrameType
 
 from torch.utils.data import Dataset
 
+from optbench.bundles.hashes import file_hash, folder_hash, library_hash
+from optbench.bundles.sources import SHARED, Sources
 from optbench.plugins import hooks
-from optbench.plugins.contents import file_hash, folder_hash, library_hash
-from optbench.plugins.sources import SHARED, Sources
 from optbench.results.inputs import UNSURE, Inputs, joined
 from optbench.spec.fields import digest
 
@@ -59,9 +59,9 @@ class InputLog:
         with hooks.muted():
             match kind:
                 case "file":
-                    return file_hash(self._folder / target)
+                    return file_hash(Path(self._root or "", target))
                 case "folder":
-                    return folder_hash(self._folder / target)
+                    return folder_hash(Path(self._root or "", target))
                 case "library":
                     return library_hash(target)
                 case "variable" if target == "*":
@@ -83,8 +83,9 @@ class InputLog:
         return self._differ(self._first)
 
     def end_loading(self) -> None:
-        paths = (name for name in list(self._first) if name.startswith(_PATHS))
-        self._when_loaded = {name: self.present(name) for name in paths}
+        """A change during loading is the plugins' own doing, and would recur at each reload."""
+        self._first = {name: self.present(name) for name in list(self._first)}
+        self._when_loaded = {name: x for name, x in self._first.items() if name.startswith(_PATHS)}
 
     def note_sources(self, sources: Iterable[str]) -> None:
         """Those that are new belong to the plugin that was loaded last."""
@@ -161,8 +162,8 @@ class InputLog:
             asker = asker or package
             if not readers and _is_anothers(access, asker, module, each):
                 return set()
-            if code.co_filename in files:
-                readers.add(code.co_filename)
+            if (file := getattr(each.f_globals.get("__loader__"), "path", None)) in files:
+                readers.add(str(file))
             elif package in libraries:
                 if access == "unseen" and code.co_name == "<module>":
                     return set()  # many a library asks `uname` or `ldconfig` as it loads

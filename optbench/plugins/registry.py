@@ -14,10 +14,10 @@ import numpy as np
 from torch import nn
 from torch.optim import Optimizer
 
+from optbench.bundles.sources import SHARED, likely_names
 from optbench.datasets import RawData
 from optbench.plugins.importer import Importer
 from optbench.plugins.signatures import Signature
-from optbench.plugins.sources import SHARED, likely_names
 from optbench.registration import Registration, registration_of
 from optbench.spec.catalog.datasets import DATASETS
 from optbench.spec.catalog.models import MODELS

@@ -22,6 +22,8 @@ class Limits(BaseModel):
     """Parameters in one model."""
     max_upload_bytes: int = 2 * 2**30
     """The size of an uploaded data set, before and after decompression."""
+    max_bundle_bytes: int = 16 * 2**20
+    """The size of the code and files that are sent with a job."""
 
     def require(self, limit: str, amount: int, field: str, mend: str) -> None:
         most: int = getattr(self, limit)

@@ -63,7 +63,8 @@ class Worker:
         self._repeat(
             partial(sweep, db, self._service.artifacts, keep_seconds), 2 * settings.slice_seconds
         )
-        threading.Thread(target=self._consume, name="celery", daemon=True).start()
+        if not self._only_job:  # Its news comes from this process, and a consumer never ends.
+            threading.Thread(target=self._consume, name="celery", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
+from optbench.bundles.selection import plugin_files
 from optbench.settings import Settings
 from optbench.worker.devices import Device
 from optbench.worker.messages import Inspect, Pause, Setup, Train
@@ -137,7 +138,7 @@ def start_trainers(
     settings: Settings, devices: Sequence[Device], plugins: Sequence[Path]
 ) -> list[Trainer]:
     """Call this early: each spends a second or two importing torch."""
-    files = tuple(plugin.absolute() for plugin in plugins)
+    files = tuple(plugin.absolute() for plugin in plugin_files(plugins))
     return [
         Trainer(Setup(*device, files, settings.data_dir, settings.downloads, settings.uploads))
         for device in devices

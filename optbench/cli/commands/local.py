@@ -14,8 +14,7 @@ Plugins = Annotated[
     typer.Option(
         "--plugin",
         exists=True,
-        dir_okay=False,
-        help="A file of your own optimizers, models or data sets.",
+        help="A file or a folder of your own optimizers, models or data sets.",
     ),
 ]
 

@@ -10,9 +10,11 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
-from optbench.plugins.contents import file_hash, library_files
+from optbench.bundles.hashes import file_hash, library_files
 from optbench.spec.fields import digest
 
 # What every trainer has. A run's fingerprint covers those of them that decide its results.
@@ -37,6 +39,22 @@ class Sources:
         if (code := self.files[path]) is None:
             raise FileNotFoundError(f"cannot read the file {path}")
         return code
+
+    def begin(self, path: Path) -> str | None:
+        """Read a plugin's file and all that it may import.
+
+        Returns its name in its package, if it imports from that. Otherwise it is run as a script.
+        """
+        code = self.read(path)
+        packages = list(takewhile(lambda up: (up / "__init__.py").is_file(), path.parents))
+        if not (packages and _imports_from(code, packages[-1].name)):
+            self.follow(path)
+            return None
+        root = packages[-1].parent
+        self.folders = [] if is_installed(root) else [root]
+        name = ".".join(path.with_suffix("").relative_to(root).parts).removesuffix(".__init__")
+        self.add(name)
+        return name
 
     def follow(self, path: Path, package: str = "") -> None:
         """Read all that a file may import, even from inside a function, without running it."""
@@ -81,10 +99,40 @@ class Sources:
 def is_installed(path: Path) -> bool:
     """Whether it belongs to Python or to an installed package, which nobody edits in place."""
     homes = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return any(path.resolve().is_relative_to(Path(home).resolve()) for home in homes)
+    return f"{path.resolve()}/".startswith(tuple(map(_resolved, homes)))
 
 
-def imports_from(code: bytes, package: str) -> bool:
+@cache
+def _resolved(folder: str) -> str:
+    return f"{Path(folder).resolve()}/"
+
+
+def offers_something(code: bytes) -> bool:
+    """Whether it seems to define an optimizer or mark a function. One that cannot parse may."""
+    nodes = list(_nodes(code))
+    imported = {
+        alias.asname or alias.name: f"{node.module}.{alias.name}"
+        for node in nodes
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    definitions = (node for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef))
+    signs = (
+        ast.unparse(sign).partition("(")[0]
+        for node in definitions
+        for sign in [*node.decorator_list, *getattr(node, "bases", ())]
+        if not node.name.startswith("_")
+    )
+    marks = (re.search(r"(?i)optbench\.|optim(?!.*sched)", imported.get(x, x)) for x in signs)
+    return any(marks) or (not nodes and b"optim" in code)
+
+
+def texts_in(code: bytes) -> Iterator[str]:
+    constants = (node.value for node in _nodes(code) if isinstance(node, ast.Constant))
+    return (each for each in constants if isinstance(each, str))
+
+
+def _imports_from(code: bytes, package: str) -> bool:
     """Whether it has a relative import, or one that names `package`."""
     relative = any(isinstance(node, ast.ImportFrom) and node.level for node in _nodes(code))
     return relative or any(name.partition(".")[0] == package for name in _imported_names(code, ""))
@@ -108,7 +156,7 @@ def _imported_names(code: bytes, package: str) -> Iterator[str]:
 
 
 def _nodes(code: bytes) -> Iterator[ast.AST]:
-    with suppress(SyntaxError, ValueError):  # It is reported if the file is ever executed.
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):  # reported if it is run
         yield from ast.walk(ast.parse(code))
 
 

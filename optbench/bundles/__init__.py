@@ -1,0 +1,1 @@
+"""Users' code as files: finding, hashing and packing it. Nothing here runs it for a server."""
