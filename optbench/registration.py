@@ -6,7 +6,7 @@ They only leave a mark, so a decorated object works as before and nothing here i
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
-Kind = Literal["optimizer", "model", "dataset"]
+Kind = Literal["optimizer", "model", "dataset", "problem"]
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 _MARK = "__optbench__"
@@ -46,6 +46,9 @@ model = _Decorator("model")
 
 dataset = _Decorator("dataset")
 """Register `() -> optbench.datasets.RawData`."""
+
+problem = _Decorator("problem")
+"""Register `(**options) -> optbench.Problem`."""
 
 
 def registration_of(value: object) -> Registration | None:

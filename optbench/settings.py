@@ -36,6 +36,8 @@ class Settings(BaseSettings, Limits):
     """How long a trainer may go without finishing a pass before it counts as hung."""
     keep_checkpoint_days: PositiveFloat = 7
     """How long a cancelled run can go on from where it stopped."""
+    accelerators: bool = True
+    """False trains every run in the plain loop alone, which is slower."""
     max_stack_width: PositiveInt | None = None
     """A cap on the runs that a worker trains together; 1 makes results independent of the queue."""
 

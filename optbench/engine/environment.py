@@ -18,7 +18,7 @@ from pydantic import JsonValue
 import optbench
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 
-TRAINING_PACKAGES = ("datasets", "engine", "kernels", "models", "optim", "plugins")
+TRAINING_PACKAGES = ("datasets", "engine", "kernels", "models", "optim", "plugins", "problems")
 LEAST_FREE_SHARE = 0.1
 KEPT_FREE_BYTES = 2**27
 
@@ -68,7 +68,7 @@ def make_products_repeatable() -> None:
 def environment(device: str) -> dict[str, JsonValue]:
     described: dict[str, JsonValue] = {
         "device": torch.device(device).type,
-        "hardware": _hardware(device),
+        "hardware": hardware_of(device),
         "torch": str(torch.__version__),
         "python": platform.python_version(),
     }
@@ -150,7 +150,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and re.search(signs, str(error)) is not None
 
 
-def _hardware(device: str) -> str:
+@cache
+def hardware_of(device: str) -> str:
     if torch.device(device).type == "cuda":
         return torch.cuda.get_device_name(device)
     cpuinfo = Path("/proc/cpuinfo")

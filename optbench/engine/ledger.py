@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from optbench.engine.protocols import Layer
-from optbench.engine.series import Series, Stretch, Values
+from optbench.engine.points import PointBuffer, Stretch, Values
+from optbench.engine.protocols import Logged
 from optbench.results.progress import Outcome, RunProgress
 
 MOST_UNREAD_STEPS = 256
@@ -25,16 +25,16 @@ TOTALS = np.dtype(
 
 class Ledger:
     def __init__(
-        self, series: Series, width: int, layers: Sequence[Layer], retire: Callable[[int], None]
+        self, width: int, precision: type[np.floating[Any]], retire: Callable[[int], None]
     ) -> None:
         self.live = list(range(width))
         """The rows that are not known to have ended."""
         self.totals = np.zeros(width, TOTALS)
         self.summaries: list[dict[str, Any]] = [{} for _ in range(width)]
         self.outcomes: list[Outcome | None] = [None] * width
-        self._series, self._layers, self._retire = series, layers, retire
+        self._series, self._retire = PointBuffer(width, precision), retire
         self._steps: list[tuple[tuple[str, ...], Tensor]] = []
-        self._layer_rates: dict[int, Tensor] = {}
+        self._logged: dict[tuple[tuple[str, ...], tuple[int, ...]], dict[int, Tensor]] = {}
 
     def add_step(self, readings: Mapping[str, Tensor]) -> None:
         """Readings are [runs] each, and are copied."""
@@ -42,19 +42,21 @@ class Ledger:
         if len(self._steps) >= MOST_UNREAD_STEPS:
             self.read_back()
 
-    def add_layer_rates(self, step: int, rates: Tensor) -> None:
-        self._layer_rates[step] = rates
+    def add_logged(self, step: int, logged: Logged) -> None:
+        self._logged.setdefault((logged.names, logged.rows), {})[step] = logged.values
 
     def add_passes(self, row: int, forward: int, backward: int) -> None:
         self.totals["forward"][row] += forward
         self.totals["backward"][row] += backward
 
-    def add_evaluation(self, rows: list[int], scores: Mapping[str, Values]) -> None:
-        """Scores are [runs] each. A run that has not moved since the last gets no new point."""
-        totals = self.totals
+    def add_evaluation(self, scores: Mapping[int, Mapping[str, float]]) -> None:
+        """Scores are by row. A run that has not moved since the last gets no new point."""
+        totals, rows = self.totals, [*scores]
         is_new = self._mask(rows) & (totals["loss_count"] > 0)
         step = totals["steps"][rows[:1]]
-        for name, values in scores.items():
+        for name in scores[rows[0]]:
+            values = np.zeros(len(totals))
+            values[rows] = [each[name] for each in scores.values()]
             self._series.add(name, Stretch(step, values[:, None], is_new[:, None]))
             self._summarise(name, values, rows)
         self._summarise("train_loss", self._mean_losses(), np.flatnonzero(is_new).tolist())
@@ -72,13 +74,14 @@ class Ledger:
         self._retire(row)
 
     def read_back(self) -> None:
-        unread, self._steps, was_live = self._steps, [], self._mask(self.live)
+        unread, self._steps = self._steps, []
         for names, steps in groupby(unread, lambda step: step[0]):
             table = torch.stack([values for _, values in steps], dim=1).cpu().numpy()
             if self.live:
                 self._enter(dict(zip(names, np.split(table, len(names)), strict=True)))
-        if self._layer_rates:
-            self._enter_layer_rates(was_live)
+        logged, self._logged = self._logged, {}
+        for (names, rows), by_step in logged.items():
+            self._enter_logged(names, [*rows], by_step)
 
     def report(self) -> list[RunProgress]:
         self.read_back()
@@ -97,12 +100,12 @@ class Ledger:
         outcome = self.outcomes[row]
         return {
             "totals": self.totals[row].tolist(),
-            "summary": self.summaries[row],
+            "summary": dict(self.summaries[row]),
             "outcome": asdict(outcome) if outcome else None,
         }
 
     def restore(self, row: int, state: dict[str, Any]) -> None:
-        self.totals[row], self.summaries[row] = state["totals"], state["summary"]
+        self.totals[row], self.summaries[row] = state["totals"], dict(state["summary"])
         if state["outcome"]:
             self.end(row, Outcome(**state["outcome"]))
 
@@ -129,14 +132,15 @@ class Ledger:
         for row in np.flatnonzero((is_bad & known).any(1)).tolist():
             self.end(row, Outcome("diverged", "non_finite_loss"))
 
-    def _enter_layer_rates(self, was_live: NDArray[np.bool_]) -> None:
-        steps = np.array([*self._layer_rates])
-        rates = torch.stack([*self._layer_rates.values()], dim=2).cpu().numpy()
-        self._layer_rates = {}
-        known = was_live[:, None] & (steps <= self.totals["steps"][:, None])
-        known &= ~np.isnan(rates).all(1)
-        for place, layer in enumerate(self._layers):
-            self._series.add(f"lr/{layer.name}", Stretch(steps, rates[:, place], known))
+    def _enter_logged(
+        self, names: Sequence[str], rows: list[int], by_step: dict[int, Tensor]
+    ) -> None:
+        steps = np.array([*by_step])
+        values = np.zeros((len(self.totals), len(names), len(steps)))
+        values[rows] = torch.stack([*by_step.values()], dim=2).double().cpu().numpy()
+        known = self._mask(rows)[:, None] & (steps <= self.totals["steps"][:, None])
+        for place, name in enumerate(names):
+            self._series.add(name, Stretch(steps, values[:, place], known))
 
     def _summarise(self, name: str, values: Values, rows: list[int]) -> None:
         for row, value in zip(rows, values[rows].tolist(), strict=True):
@@ -156,4 +160,4 @@ class Ledger:
 def _strict(value: Any) -> Any:
     if isinstance(value, list):
         return [_strict(each) for each in value]
-    return value if value is not None and math.isfinite(value) else None
+    return float(value) if value is not None and math.isfinite(value) else None

@@ -1,24 +1,82 @@
 """What a trainer keeps from one stack to the next."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 
 from optbench.datasets import Folders, load
-from optbench.engine.examples import DeviceData
 from optbench.plugins import Registry
+from optbench.problems.contract import Problem
+from optbench.problems.examples import DeviceData
+from optbench.problems.functions import function_problem
+from optbench.problems.supervised import supervised_problem
 from optbench.spec.catalog.datasets import DatasetChoice
+from optbench.spec.runs import FunctionWorkload, ProblemWorkload, Workload
+
+
+class BrokenProblem(Exception):
+    """A plugin's problem raised as it was made. That is its cause."""
 
 
 class Resources:
-    def __init__(self, folders: Folders, plugins: Registry) -> None:
-        self.folders = folders
-        self.plugins = plugins
-        self._latest: dict[object, DeviceData] = {}
+    def __init__(self, folders: Folders, plugins: Registry, accelerates: bool = True) -> None:
+        self.folders, self.plugins, self.accelerates = folders, plugins, accelerates
+        self.checked: set[str] = set()
+        """The uses of accelerators that this process has seen agree with the plain loop."""
+        self._latest: dict[object, Any] = {}
+
+    def renew_plugins(self) -> None:
+        """Forget whatever runs have left in the plugins' globals and classes."""
+        self.plugins = self.plugins.again()
+
+    def apart(self) -> "Resources":
+        """With plugins that no other run will touch."""
+        private = Resources(self.folders, self.plugins.again(), self.accelerates)
+        self.renew_plugins()  # Those imported last are the ones that checkpoints find by name.
+        return private
+
+    def problem(self, workload: Workload, device: torch.device) -> Problem:
+        if isinstance(workload, FunctionWorkload):
+            return function_problem(workload)
+        if isinstance(workload, ProblemWorkload):
+            key = workload.problem.model_dump_json(), self.plugins, torch.get_default_dtype()
+            problem: Problem = self._kept(key, partial(self._plugin_problem, workload))
+            return problem
+        plugin = self.plugins.model(workload.model.name) if workload.model.source else None
+        return supervised_problem(workload, self.data(workload.dataset, device), plugin)
 
     def data(self, choice: DatasetChoice, device: torch.device) -> DeviceData:
-        """Only the latest data set is kept, and it is dropped before the next is read."""
+        def read() -> DeviceData:
+            plugin = self.plugins.dataset(choice.name) if choice.source else None
+            return DeviceData(load(choice, self.folders, plugin), device)
+
         key = (choice.model_copy(update={"augment": False}), device, torch.get_default_dtype())
+        data: DeviceData = self._kept(key, read)
+        return data
+
+    def _plugin_problem(self, workload: ProblemWorkload) -> Problem:
+        try:
+            problem = self.plugins.problem(workload.problem.name, workload.problem.options)
+            _require_planned_size(problem, workload)
+        except (Exception, SystemExit) as error:
+            raise BrokenProblem from error
+        return problem
+
+    def _kept(self, key: object, make: Callable[[], Any]) -> Any:
+        """Only the latest data is kept, and it is dropped before the next is read."""
         if key not in self._latest:
             self._latest.clear()
-            plugin = self.plugins.dataset(choice.name) if choice.source else None
-            self._latest[key] = DeviceData(load(choice, self.folders, plugin), device)
+            self._latest[key] = make()
         return self._latest[key]
+
+
+def _require_planned_size(problem: Problem, workload: ProblemWorkload) -> None:
+    """A job is planned from the problem's default options, since the service runs no plugin."""
+    planned, found = workload.outline, problem.outline()
+    if found != planned:
+        raise ValueError(
+            f"with these options {workload.name} has {found}, and with its defaults {planned}. "
+            "Options may not change the sizes or the metrics: mark a function for each size"
+        )

@@ -1,199 +1,263 @@
-"""Runs of one workload, trained together as one wide model."""
+"""Runs of one workload that a device trains together, from their start or their checkpoints."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from safetensors.torch import save_file
 
-from optbench.engine.function_problem import FunctionProblem
-from optbench.engine.graphs import GraphedProblem, graphed_step
-from optbench.engine.ledger import Ledger
-from optbench.engine.model_problem import ModelProblem
-from optbench.engine.problems import Problem
-from optbench.engine.protocols import Step
+from optbench.engine.accelerators import fastest_stepper, plain_stepper
+from optbench.engine.checkpoints.proofs import PROVED_STEPS, Witness, sample_of
+from optbench.engine.checkpoints.states import Restart, restore_run, state_of
+from optbench.engine.checks import (
+    CHECKED_STEPS,
+    CheckedStepper,
+    Disagreement,
+    rows_to_check,
+    use_of,
+)
+from optbench.engine.environment import clear, hardware_of
+from optbench.engine.feed import Feed
+from optbench.engine.loop import Run
 from optbench.engine.resources import Resources
-from optbench.engine.series import Series
+from optbench.engine.steppers import FastStepper
 from optbench.engine.timing import time_passes
-from optbench.engine.updates import make_update
-from optbench.results.progress import Outcome, RunProgress
-from optbench.spec.runs import FunctionWorkload, ModelWorkload, RunSpec
+from optbench.engine.training import Training
+from optbench.engine.updates.stacked import unstack
+from optbench.plugins.globals import shared_state
+from optbench.results.progress import RunProgress
+from optbench.spec.runs import FunctionWorkload, RunSpec
 
-MOST_LAYER_RATE_POINTS = 1000
-CLOSEST_LAYER_RATE_POINTS = 10
 ENDLESS = 10**7
 
 
 class Stack:
-    """The runs share a workload and a `stack_family`. Neighbours with one seed share a batch."""
+    """The runs share a workload and a `stack_family`. Neighbours with one seed share a batch.
+
+    A stack that `is_parked` between slices is never resumed from a file, and shares no plugin.
+    """
 
     def __init__(
-        self, runs: Sequence[RunSpec], device: str, resources: Resources, threads: int
+        self,
+        specs: Sequence[RunSpec],
+        device: str,
+        resources: Resources,
+        threads: int,
+        checkpoints: Sequence[Path] = (),
+        is_parked: bool = False,
     ) -> None:
-        self.threads = threads
-        self.notes: dict[str, str] = {}
-        """How the stack was trained, where that is worth recording with its runs."""
-        workload, seeds, self._timing = runs[0].workload, [run.seed for run in runs], runs[0].timing
-        if self._timing:
-            workload = workload.model_copy(update={"steps": ENDLESS, "eval_every": ENDLESS})
-        self.problem: Problem
-        if isinstance(workload, FunctionWorkload):
-            self.problem = FunctionProblem(workload, seeds)
-            self._eval_every, self._grad_tol = workload.steps, workload.grad_tol
-        else:
-            assert isinstance(workload, ModelWorkload)
-            self._eval_every, self._grad_tol = workload.eval_every, -math.inf
-            if device.startswith("cuda") and workload.model.source is None:
-                self.problem = GraphedProblem(workload, seeds, device, resources, self.notes)
-            else:
-                self.problem = ModelProblem(workload, seeds, device, resources)
-        self._set_threads()
-        configurations = [run.configuration for run in runs]
-        self._update = make_update(configurations, self.problem, workload, resources.plugins)
-        self._move: Callable[[Tensor], Step] = self._update.step
-        if self._update.capturable and self.problem.weights.is_cuda:
-            self._move = graphed_step(self._update, self.problem, self.notes)
-        precision = np.float64 if isinstance(workload, FunctionWorkload) else np.float32
-        series = Series(len(runs), precision)
-        self._ledger = Ledger(series, len(runs), self.problem.layers, self._update.retire)
-        self._budget, self._done = workload.steps, 0
-        self._rates_every = max(CLOSEST_LAYER_RATE_POINTS, self._budget // MOST_LAYER_RATE_POINTS)
+        resources = resources.apart() if is_parked else resources
+        self.threads, self._specs, self._resources = threads, specs, resources
+        self._workload = specs[0].workload
+        if specs[0].timing:
+            self._workload = self._workload.model_copy(
+                update={"steps": ENDLESS, "eval_every": ENDLESS}
+            )
+        self._device = torch.device(
+            "cpu" if isinstance(self._workload, FunctionWorkload) else device
+        )
+        clear(self._device)
+        self._problem = resources.problem(self._workload, self._device)
+        self._feed = Feed(
+            self._problem, self._workload, [each.seed for each in specs], self._device
+        )
+        self._saved = [torch.load(path, "cpu", weights_only=True) for path in checkpoints]
+        if len(steps := {saved["done"] for saved in self._saved}) > 1:
+            raise ValueError(f"a run at step {max(steps)} cannot join step {min(steps)}")
+        self._is_parked = is_parked
+        self._needs_proof = specs[0].is_own and not is_parked
+        self._refused: dict[str, str] = {}
+        self._held: dict[int, dict[str, Any]] = {}
+        self._has_begun, self._checked_use = False, ""
+        self._set_up()
+
+    @property
+    def done(self) -> int:
+        return self.training.done
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """How it has been trained, for its runs' `environment`."""
+        notes = dict(self.training.stepper.notes)
+        reasons = [f"{name}: {why}" for name, why in self._refused.items() if why]
+        notes |= {"not_accelerated": "; ".join(reasons)} if reasons else {}
+        if self._device.type == "cuda":
+            notes["peak_gpu_bytes"] = str(torch.cuda.max_memory_reserved())
+        return notes
 
     def train(
         self, should_pause: Callable[[], bool], report_seconds: float = 1.0
     ) -> Iterator[list[RunProgress]]:
-        """Report after the first step, about every `report_seconds`, and at the end or a pause."""
-        self.problem.sign_of_life, ledger = should_pause, self._ledger
-        if self._timing:
+        """Report at the start, about every `report_seconds`, and at the end or a pause.
+
+        Raises Restart for runs that must start again, alone and parked.
+        """
+        self._feed.sign_of_life, self._held, due = should_pause, {}, 0.0
+        is_new = not self._has_begun and self._begin()
+        ledger = self.training.ledger
+        if self._specs[0].timing:
             yield [time_passes(self._advance, ledger, should_pause)]
             return
-        due = 0.0
         while True:
-            if ledger.live:
-                self._advance()
-            pausing = should_pause()
+            self._advance(0 if is_new else 1)
+            is_new, pausing = False, should_pause()
+            if pausing and self._needs_proof:
+                self._go_past_checkpoints()
             if pausing or not ledger.live or time.monotonic() >= due:
-                yield ledger.report()
+                yield self._report()
                 if pausing or not ledger.live:
-                    if self.problem.weights.is_cuda:
-                        self.notes["peak_gpu_bytes"] = str(torch.cuda.max_memory_reserved())
                     return
                 due = time.monotonic() + report_seconds
 
     def save(self, row: int, path: Path) -> None:
-        """Write one run's checkpoint, which a stack of any width can load."""
-        checkpoint = {
-            "done": self._done,
-            "weights": self.problem.weights[row].clone(),
-            "buffers": [buffer[row].clone() for buffer in self.problem.buffers],
-            "update": self._update.state(row),
-            "ledger": self._ledger.state(row),
-        }
-        torch.save(checkpoint, path)
+        """After a pause, write one run's checkpoint, which a stack of any width can load."""
+        if self._is_parked:
+            torch.save({"done": self.done}, path)
+        else:
+            torch.save(self._held.get(row) or self._state(row), path)
 
-    def load(self, row: int, path: Path) -> None:
-        """Every run of a stack must be loaded from the same step."""
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        if self._done not in (0, checkpoint["done"]):
-            raise ValueError(f"a run at step {checkpoint['done']} cannot join step {self._done}")
-        self._done = checkpoint["done"]
-        self.problem.weights[row] = checkpoint["weights"]
-        for buffer, saved in zip(self.problem.buffers, checkpoint["buffers"], strict=True):
-            buffer[row] = saved
-        self._update.restore(row, checkpoint["update"])
-        self._ledger.restore(row, checkpoint["ledger"])
+    def stands_at(self, checkpoint: Path) -> bool:
+        """A parked stack is ahead of its last checkpoint if a slice of it was lost."""
+        return bool(torch.load(checkpoint, weights_only=True)["done"] == self.done)
 
-    def _advance(self) -> None:
-        self._set_threads()
-        self._step()
-        self._done += 1
-        if self._done % self._rates_every == 0:
-            rates = self._update.layer_rates()
-            if rates is not None:
-                self._ledger.add_layer_rates(self._done, rates)
-        if self._done == self._budget:
-            self._finish(dict.fromkeys(self._ledger.live, Outcome("succeeded", "budget")))
-        elif self._done % self._eval_every == 0:
-            self._evaluate(self._ledger.live, final=False)
+    def save_weights(self, row: int, path: Path) -> None:
+        """Of a run that has succeeded, and was to keep them."""
+        save_file(self.training.runs[row].kept_weights, path)
 
-    def _step(self) -> None:
-        """On a GPU this reads nothing back, unless the update does."""
-        problem, ledger = self.problem, self._ledger
-        problem.begin_step(self._done)
-        loss = problem.loss_and_grad()
-        norm = torch.linalg.vector_norm(problem.grads, dim=1)
-        readings = {"train_loss": loss, "grad_norm": norm} | problem.traced()
-        if self._grad_tol >= 0:
-            self._end_converged(loss.tolist(), norm.tolist())
-        step = self._move(loss)
-        if step.stopped:
-            self._end_stopped(step, loss.tolist())
-        ledger.add_step(readings | _readings_of(step))
-        if loss.is_cpu or step.stopped:
-            losses = loss.tolist()
-            if not math.isfinite(sum(map(losses.__getitem__, ledger.live))):
-                ledger.read_back()
+    def _set_up(self) -> None:
+        """Make the runs as they are at the start or in their checkpoints, and their stepper."""
+        vars(self).pop("training", None)  # free the last attempt's memory first
+        runs = [self._run(row) for row in range(len(self._specs))]
+        stacked = [saved["stacked"] for saved in self._saved]
+        if not self._resources.accelerates:
+            self._refused["all"] = "OPTBENCH_ACCELERATORS is false"
+        if "all" in self._refused or self._is_parked or not _can_line_up(runs):
+            stepper: Any = plain_stepper(runs, stacked)
+        else:
+            stepper = fastest_stepper(runs, stacked, self._refused)
+        self.training = Training(runs, stepper, self._workload, self._refused)
+        for row, saved in enumerate(self._saved):
+            self.training.done = saved["done"]
+            self.training.ledger.restore(row, saved["ledger"])
+        for row, run in enumerate(runs):
+            if run.failure:
+                self.training.ledger.end(row, run.failure)
+        self._shared = shared_state() if self._needs_proof else {}
 
-    def _end_converged(self, losses: list[float], norms: list[float]) -> None:
-        for row in self._ledger.live:
-            if norms[row] <= self._grad_tol and math.isfinite(losses[row]):
-                self._ledger.add_passes(row, 1, 1)
-                self._finish({row: Outcome("succeeded", "converged")})
+    def _run(self, row: int) -> Run:
+        plugins = self._resources.plugins
+        run = Run(self._specs[row], self._problem, self._feed, self._device, plugins)
+        if self._saved and not run.failure:
+            restore_run(run, row, self._saved[row])
+        return run
 
-    def _end_stopped(self, step: Step, losses: list[float]) -> None:
-        """A loss that is not finite is left for the ledger to find, as with any other update."""
-        self._ledger.read_back()
-        rows = [r for r in self._ledger.live if r in step.stopped and math.isfinite(losses[r])]
-        for row in rows:
-            further = (0 if n is None else int(n[row]) for n in (step.forward, step.backward))
-            self._ledger.add_passes(row, *(1 + count for count in further))
-        self._finish({row: step.stopped[row] for row in rows})
+    def _begin(self) -> bool:
+        """Check the accelerators, and prove the checkpoints. True if that gave steps to report."""
+        self._has_begun, first = True, self.done
+        witnesses = [Witness(*saved["witness"]) for saved in self._saved if "witness" in saved]
+        if witnesses:
+            self._prove(witnesses)
+        else:
+            self._take_checked_steps()
+        self._saved = []
+        return not witnesses and self.done > first
 
-    def _finish(self, outcomes: dict[int, Outcome]) -> None:
-        self._evaluate([row for row in outcomes if outcomes[row].state == "succeeded"], final=True)
-        for row, outcome in outcomes.items():
-            self._ledger.end(row, outcome)
-
-    def _evaluate(self, rows: list[int], final: bool) -> None:
-        ledger = self._ledger
-        ledger.read_back()
-        weights = self.problem.weights
-        is_finite = (weights.amax(1).isfinite() & weights.amin(1).isfinite()).tolist()
-        for row in rows:
-            if not is_finite[row]:
-                ledger.end(row, Outcome("diverged", "non_finite_weights"))
-        if not (rows := [row for row in rows if not ledger.outcomes[row]]):
+    def _take_checked_steps(self) -> None:
+        """Nothing has been reported yet, so an accelerator that disagrees is simply dropped."""
+        while isinstance(fast := self.training.stepper, FastStepper):
+            checked = self._resources.checked
+            checked |= {saved["use"] for saved in self._saved}
+            self._checked_use = self._use()
+            if self._checked_use in checked:
+                return
+            twins = {
+                row: self._run(row) for row in rows_to_check(self._specs, self.training.ledger.live)
+            }
+            for row, twin in twins.items() if self._saved else ():
+                if self._saved[row]["stacked"] is not None:
+                    unstack(self._saved[row]["stacked"], twin)
+            self.training.stepper = checking = CheckedStepper(fast, twins)
+            try:
+                self._advance(CHECKED_STEPS)
+            except Disagreement as disagreement:
+                self._refused[disagreement.accelerator] = str(disagreement)
+                self._set_up()
+                continue
+            if self.training.stepper is checking:
+                self.training.stepper = fast
+                checked.add(self._checked_use)
             return
-        with self._update.evaluating() as failed:
-            scores = self.problem.evaluate()
-            endings = {row: self.problem.final_summary(row) for row in rows if final}
-        for row, outcome in failed.items():
-            ledger.end(row, outcome)
-        if rows := [row for row in rows if row not in failed]:
-            ledger.add_evaluation(rows, {name: x.cpu().numpy() for name, x in scores.items()})
-        for row in rows if final else []:
-            summary = ledger.summaries[row] = ledger.summaries[row] | endings[row]
-            # No later step will find out that the last update made the loss overflow.
-            if not math.isfinite(summary["test_loss" if scores else "train_loss"]):
-                ledger.end(row, Outcome("diverged", "non_finite_loss"))
-        if not final and "val_loss" in scores:
-            self._update.evaluated(scores["val_loss"])
 
-    def _set_threads(self) -> None:
-        threads = self.threads if self.problem.gains_from_threads else 1
+    def _prove(self, witnesses: list[Witness]) -> None:
+        starts = [*map(sample_of, self.training.stepper.weights())]
+        again = self._replay()
+        repeats: Sequence[Witness | None] = [None] * len(again)
+        if self._device.type == "cuda" and [w.digest for w in again] != [
+            w.digest for w in witnesses
+        ]:
+            self._set_up()
+            repeats = self._replay()
+        sound = map(Witness.confirms, witnesses, again, starts, repeats)
+        live = self.training.ledger.live
+        if rows := [row for row, is_sound in enumerate(sound) if not (is_sound and row in live)]:
+            raise Restart(rows, "its checkpoint did not hold all of its state")
+        self.training.ledger.report()  # These steps' points are stored already.
+
+    def _replay(self) -> list[Witness]:
+        threads, self.threads = self.threads, self._saved[0]["threads"]
+        self._take_checked_steps()
+        self._advance(self._saved[0]["done"] + PROVED_STEPS - self.done)
+        witnesses, self.threads = self._witnesses(), threads
+        return witnesses
+
+    def _go_past_checkpoints(self) -> None:
+        states = {row: self._state(row) for row in self.training.ledger.live}
+        self._advance(PROVED_STEPS)
+        witnesses = self._witnesses()
+        self._held = {
+            row: each | {"witness": tuple(witnesses[row])} for row, each in states.items()
+        }
+
+    def _witnesses(self) -> list[Witness]:
+        stepper = self.training.stepper
+        # In the plain loop, a run's bits do not depend on its neighbours.
+        use = self._checked_use if isinstance(stepper, FastStepper) else stepper.notes["passes"]
+        circumstances = str((use, self.threads, hardware_of(str(self._device))))
+        return [Witness.of(row, circumstances) for row in stepper.weights()]
+
+    def _state(self, row: int) -> dict[str, Any]:
+        return state_of(self.training, row) | {"threads": self.threads, "use": self._checked_use}
+
+    def _use(self) -> str:
+        notes, hardware = self.training.stepper.notes, hardware_of(str(self._device))
+        dtype = str(torch.get_default_dtype())
+        return use_of(self._specs, notes["passes"], notes["update"], hardware, dtype)
+
+    def _advance(self, steps: int = 1) -> None:
+        training = self.training
+        threads = self.threads if training.stepper.gains_from_threads else 1
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
+        for _ in range(steps):
+            if training.ledger.live:
+                training.advance()
+
+    def _report(self) -> list[RunProgress]:
+        if self._needs_proof:
+            now = shared_state()
+            if changed := [name for name in self._shared if now.get(name) != self._shared[name]]:
+                why = f"its plugin keeps state in {changed[0]}, which runs would share"
+                self._resources.renew_plugins()
+                raise Restart(range(len(self._specs)), why)
+        return [
+            replace(progress, remarks=[*run.optimizers.remarks]) if not run.failure else progress
+            for run, progress in zip(self.training.runs, self.training.ledger.report(), strict=True)
+        ]
 
 
-def _readings_of(step: Step) -> dict[str, Tensor]:
-    readings = {
-        "lr": step.lr,
-        "trials": step.trials,
-        "forward": step.forward,
-        "backward": step.backward,
-        "skipped_steps": step.skipped,
-    }
-    return {name: values for name, values in readings.items() if values is not None}
+def _can_line_up(runs: Sequence[Run]) -> bool:
+    """A run whose optimizer could not be built keeps its place. One with no model has none."""
+    return all(run.params for run in runs) and not all(run.failure for run in runs)

@@ -11,9 +11,9 @@ LARGE_PRODUCT = 2**21
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """x [K, N, in], weight [K, out, in] and bias [K, out] give [K, N, out]."""
-    if _suits_onednn(x, weight):
-        y: Tensor = _OneDNNAffine.apply(x, weight, bias)
-        return y
+    if suits_onednn(x.shape[1] * x.shape[2], x, weight[0]):
+        each = [*map(linear, x.unbind(), weight.unbind(), bias.unbind())]
+        return torch.stack(each) if each[1:] else each[0].unsqueeze(0)
     if len(x) == 1:
         return torch.addmm(bias.squeeze(0), x.squeeze(0), weight.squeeze(0).T).unsqueeze(0)
     if x.is_cpu:
@@ -22,40 +22,49 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+def suits_onednn(inputs: int, x: Tensor, weight: Tensor) -> bool:
+    """For so many of the numbers of `x`, times one matrix."""
     return (
-        x.shape[1] * x.shape[2] * weight.shape[1] >= LARGE_PRODUCT
+        weight.dim() == 2
+        and inputs * len(weight) >= LARGE_PRODUCT
         and x.is_cpu
-        and x.dtype == torch.float32
+        and x.layout == torch.strided
+        and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and torch.backends.mkldnn.is_available()
     )
 
 
-def _products(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left·rightᵀ + bias for each run."""
-    biases = [None] * len(left) if bias is None else bias.unbind()
-    products: list[Tensor] = [
-        torch.ops.mkldnn._linear_pointwise(*operands, "none", [], "")
-        for operands in zip(left.unbind(), right.unbind(), biases, strict=True)
-    ]
-    return products[0].unsqueeze(0) if len(products) == 1 else torch.stack(products)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch's `linear`, by oneDNN."""
+    y: Tensor = _Linear.apply(x.reshape(-1, x.shape[-1]), weight, bias)
+    return y.view(*x.shape[:-1], -1)
 
 
-class _OneDNNAffine(torch.autograd.Function):
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left·rightᵀ + bias."""
+    if torch.is_grad_enabled():  # A second derivative is wanted, and oneDNN's has none.
+        return torch.nn.functional.linear(left, right, bias)
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return y
+
+
+class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _products(x.contiguous() if x.stride(0) else x, weight, bias)
+        return _product(x.contiguous(), weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), grad = ctx.saved_tensors, grads[0].contiguous()
-        x_grad = _products(grad, weight.mT) if ctx.needs_input_grad[0] else None
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        weight_grad = None
         # The left operand is copied to transpose it, so that should be the smaller one.
-        if grad.shape[2] <= x.shape[2]:
-            weight_grad = _products(grad.mT, x.mT)
-        else:
-            weight_grad = _products(x.mT, grad.mT).mT
-        return x_grad, weight_grad, grad.sum(1)
+        if for_weight and grad.shape[1] <= x.shape[1]:
+            weight_grad = _product(grad.T, x.T)
+        elif for_weight:
+            weight_grad = _product(x.T, grad.T).T
+        x_grad = _product(grad, weight.T) if for_x else None
+        return x_grad, weight_grad, grad.sum(0) if for_bias else None

@@ -52,14 +52,14 @@ def is_sound(
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
-        log.warning("Not using the Triton kernel for %s, which cannot be built: %s", name, error)
+        log.warning("Not using the kernel for %s, which cannot be built: %s", name, error)
         return False
     expected = _with_gradients(plain, [operand.double() for operand in operands])
     tolerance = 1e-2 if operands[0].dtype == torch.bfloat16 else 1e-4
     pairs = zip(actual, expected, strict=True)
     sound = all((ours.cpu() - theirs).norm() <= tolerance * theirs.norm() for ours, theirs in pairs)
     if not sound:
-        log.warning("Not using the Triton kernel for %s, which disagrees with the CPU", name)
+        log.warning("Not using the kernel for %s, which disagrees with the CPU", name)
     return sound
 
 

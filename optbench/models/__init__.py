@@ -1,6 +1,5 @@
-"""What is minimised: wide models, which hold a stack of runs side by side, and test functions."""
+"""The built-in models, as plain modules that can be pasted into any script."""
 
 from optbench.models.catalog import build_model
-from optbench.models.wide import Slot, State, WideModel
 
-__all__ = ["Slot", "State", "WideModel", "build_model"]
+__all__ = ["build_model"]

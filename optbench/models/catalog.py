@@ -1,24 +1,27 @@
-"""From a model's options to its definition."""
+"""From a model's options to its module."""
 
-from optbench.models.dense import Dense
-from optbench.models.lenet import LeNet
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from optbench.models.dense import dense
+from optbench.models.lenet import lenet
 from optbench.models.resnet import ResNet
 from optbench.models.transformer import GPT, ViT
-from optbench.models.wide import WideModel
 from optbench.spec.catalog import models as spec
 from optbench.spec.fields import Named
 
+_DEFINITIONS: dict[type[spec.ModelOptions], Callable[[Any, spec.DataShape], nn.Module]] = {
+    spec.DenseOptions: dense,
+    spec.LeNet: lenet,
+    spec.ResNet: ResNet,
+    spec.GPT: GPT,
+    spec.ViT: ViT,
+}
 
-def build_model(choice: Named, data: spec.DataShape) -> WideModel:
-    match spec.MODELS[choice.name].options.model_validate(choice.options):
-        case spec.DenseOptions() as options:
-            return Dense(options, data)
-        case spec.LeNet() as options:
-            return LeNet(options, data)
-        case spec.ResNet() as options:
-            return ResNet(options, data)
-        case spec.GPT() as options:
-            return GPT(options, data)
-        case spec.ViT() as options:
-            return ViT(options, data)
-    raise NotImplementedError(choice.name)
+
+def build_model(choice: Named, data: spec.DataShape) -> nn.Module:
+    options = spec.MODELS[choice.name].options.model_validate(choice.options)
+    define = next(_DEFINITIONS[kind] for kind in type(options).__mro__ if kind in _DEFINITIONS)
+    return define(options, data)

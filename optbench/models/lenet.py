@@ -1,18 +1,17 @@
 """LeNet-5 (LeCun et al., 1998), in its usual modern form with ReLU."""
 
-from optbench.models.chain import Chain
+from collections import OrderedDict
+
+from torch import nn
+
 from optbench.models.dense import perceptron
-from optbench.models.layers import PooledConvolution
-from optbench.spec.catalog import models as spec
+from optbench.spec.catalog.models import DataShape, LeNet
 
 
-class LeNet(Chain):
-    piece = 256
-
-    def __init__(self, options: spec.LeNet, data: spec.DataShape) -> None:
-        super().__init__()
-        self.links = [
-            PooledConvolution(self, "conv1", (6, data.inputs[0], 5, 5), options.pool),
-            PooledConvolution(self, "conv2", (16, 6, 5, 5), options.pool),
-            *perceptron(self, options.dense_sizes(data)),
-        ]
+def lenet(options: LeNet, data: DataShape) -> nn.Sequential:
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for name, inputs, outputs in [("conv1", data.inputs[0], 6), ("conv2", 6, 16)]:
+        layers[name] = nn.Conv2d(inputs, outputs, 5)
+        layers[f"{name}_relu"] = nn.ReLU()
+        layers[f"{name}_pool"] = nn.MaxPool2d(2) if options.pool == "max" else nn.AvgPool2d(2)
+    return nn.Sequential(layers | perceptron(options.dense_sizes(data)))

@@ -1,47 +1,42 @@
 """Residual networks (He et al., arXiv:1512.03385), with the 3×3 stem that suits small images."""
 
-from torch import Tensor
+from collections import OrderedDict
 
-from optbench.kernels.layouts import as_channels, as_runs
-from optbench.kernels.norm import Twins
-from optbench.models.layers import Linear, NormalisedConvolution
-from optbench.models.wide import State, WideModel
+import torch
+from torch import Tensor, nn
+
 from optbench.spec.catalog import models as spec
 
 
-class Block:
-    def __init__(self, model: WideModel, name: str, plan: spec.ResidualBlock) -> None:
-        self.path = [
-            NormalisedConvolution(model, f"{name}.path.{place}", convolution)
-            for place, convolution in enumerate(plan.path)
-        ]
-        self.shortcut = (
-            NormalisedConvolution(model, f"{name}.shortcut", plan.shortcut)
-            if plan.shortcut
-            else None
-        )
-
-    def __call__(self, inputs: Twins, state: State) -> Twins:
-        x, shortcut = inputs
-        if self.shortcut:
-            shortcut = self.shortcut(shortcut, state, relu=False).main
-        for layer in self.path[:-1]:
-            x = layer(x, state).main
-        return self.path[-1](x, state, shortcut)
+def _normalised(plan: spec.Convolution) -> nn.Sequential:
+    inputs, outputs, kernel, stride = plan
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
+    return nn.Sequential(OrderedDict(conv=conv, norm=nn.BatchNorm2d(outputs)))
 
 
-class ResNet(WideModel):
-    piece = 64
+class Block(nn.Module):
+    def __init__(self, plan: spec.ResidualBlock) -> None:
+        super().__init__()
+        self.path = nn.ModuleList(map(_normalised, plan.path))
+        self.shortcut = _normalised(plan.shortcut) if plan.shortcut else nn.Identity()
 
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.path[0](x)
+        for layer in [*self.path][1:]:
+            y = layer(y.relu_())
+        return y.add_(self.shortcut(x)).relu_()
+
+
+class ResNet(nn.Module):
     def __init__(self, options: spec.ResNet, data: spec.DataShape) -> None:
         super().__init__()
         plans = options.blocks()
-        self.stem = NormalisedConvolution(self, "stem", options.stem(data))
-        self.blocks = [Block(self, f"blocks.{place}", plan) for place, plan in enumerate(plans)]
-        self.head = Linear(self, "head", plans[-1].path[-1].outputs, data.outputs, "head")
+        self.stem = _normalised(options.stem(data))
+        self.blocks = nn.Sequential(*map(Block, plans))
+        self.head = nn.Linear(plans[-1].path[-1].outputs, data.outputs)
 
-    def __call__(self, inputs: Tensor, state: State) -> Tensor:
-        x = self.stem(as_channels(inputs), state)
-        for block in self.blocks:
-            x = block(x, state)
-        return self.head(as_runs(x.main.mean((2, 3)), state.runs), state)
+    def forward(self, images: Tensor) -> Tensor:
+        # Only the activations are channels-last: many optimizers call `view` on a filter.
+        x = self.stem(images.contiguous(memory_format=torch.channels_last)).relu_()
+        scores: Tensor = self.head(self.blocks(x).mean((2, 3)))
+        return scores

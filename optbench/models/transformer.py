@@ -1,80 +1,73 @@
 """Transformers with learned positions and LayerNorm before each branch: GPT and ViT."""
 
+import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from optbench.models.layers import Embedding, LayerNorm, Linear
-from optbench.models.wide import State, WideModel
 from optbench.spec.catalog import models as spec
 
-TOKENS_IN_A_PIECE = 2048
 
-
-class Block:
-    def __init__(self, model: WideModel, name: str, width: int, heads: int, causal: bool) -> None:
-        self.norm1 = LayerNorm(model, f"{name}.norm1", width)
-        self.qkv = Linear(model, f"{name}.qkv", width, 3 * width)
-        self.mix = Linear(model, f"{name}.mix", width, width)
-        self.norm2 = LayerNorm(model, f"{name}.norm2", width)
-        self.up = Linear(model, f"{name}.up", width, 4 * width)
-        self.down = Linear(model, f"{name}.down", 4 * width, width)
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.mix = nn.Linear(width, width)
+        self.norm2 = nn.LayerNorm(width)
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
         self.heads, self.causal = heads, causal
 
-    def __call__(self, x: Tensor, state: State) -> Tensor:
-        """x is [K, N, tokens, width]."""
-        x = x + self.mix(self._attend(self.qkv(self.norm1(x, state), state)), state)
-        return x + self.down(F.gelu(self.up(self.norm2(x, state), state)), state)
+    def forward(self, x: Tensor) -> Tensor:
+        """x is [N, tokens, width]."""
+        x = x + self.mix(self._attend(self.qkv(self.norm1(x))))
+        return torch.add(x, self.down(F.gelu(self.up(self.norm2(x)))))
 
     def _attend(self, qkv: Tensor) -> Tensor:
-        parts = qkv.flatten(0, 1).unflatten(2, (3, self.heads, -1)).unbind(2)
-        query, key, value = (part.transpose(1, 2) for part in parts)  # [K·N, heads, tokens, size]
+        parts = qkv.unflatten(2, (3, self.heads, -1)).unbind(2)
+        query, key, value = (part.transpose(1, 2) for part in parts)  # [N, heads, tokens, size]
         attended = F.scaled_dot_product_attention(query, key, value, is_causal=self.causal)
-        return attended.transpose(1, 2).reshape(*qkv.shape[:3], -1)
+        return attended.transpose(1, 2).flatten(2)
 
 
-class Encoder:
-    def __init__(
-        self, model: WideModel, options: spec.Transformer, tokens: int, causal: bool
-    ) -> None:
-        self.positions = Embedding(model, "positions", tokens, options.width)
-        self.blocks = [
-            Block(model, f"blocks.{place}", options.width, options.heads, causal)
-            for place in range(options.layers)
-        ]
-        self.norm = LayerNorm(model, "norm", options.width)
+class Transformer(nn.Module):
+    """A subclass makes its embedding first, and then calls `add_body`."""
 
-    def __call__(self, x: Tensor, state: State) -> Tensor:
-        x = x + state.parameters[self.positions.weight].unsqueeze(1)
-        for block in self.blocks:
-            x = block(x, state)
-        return self.norm(x, state)
+    def add_body(self, options: spec.Transformer, tokens: int, outputs: int, causal: bool) -> None:
+        self.positions = nn.Embedding(tokens, options.width)
+        blocks = (Block(options.width, options.heads, causal) for _ in range(options.layers))
+        self.blocks = nn.Sequential(*blocks)
+        self.norm = nn.LayerNorm(options.width)
+        self.head = nn.Linear(options.width, outputs)
+
+    def encode(self, embedded: Tensor) -> Tensor:
+        encoded: Tensor = self.norm(self.blocks(embedded + self.positions.weight))
+        return encoded
 
 
-class GPT(WideModel):
+class GPT(Transformer):
     def __init__(self, options: spec.GPT, data: spec.DataShape) -> None:
         super().__init__()
-        self.piece = max(1, TOKENS_IN_A_PIECE // data.inputs[0])
-        self.tokens = Embedding(self, "tokens", data.outputs, options.width)
-        self.encoder = Encoder(self, options, data.inputs[0], causal=True)
-        self.head = Linear(self, "head", options.width, data.outputs, "head")
+        self.tokens = nn.Embedding(data.outputs, options.width)
+        self.add_body(options, data.inputs[0], data.outputs, causal=True)
 
-    def __call__(self, inputs: Tensor, state: State) -> Tensor:
-        return self.head(self.encoder(self.tokens(inputs, state), state), state)
+    def forward(self, text: Tensor) -> Tensor:
+        scores: Tensor = self.head(self.encode(self.tokens(text)))
+        return scores
 
 
-class ViT(WideModel):
+class ViT(Transformer):
     """Dosovitskiy et al., arXiv:2010.11929, with the tokens' mean in place of a class token."""
 
     def __init__(self, options: spec.ViT, data: spec.DataShape) -> None:
         super().__init__()
-        self.piece = max(1, TOKENS_IN_A_PIECE // options.tokens(data))
         self.side = options.patch
-        patch_size = data.inputs[0] * self.side**2
-        self.patches = Linear(self, "patches", patch_size, options.width, "embedding")
-        self.encoder = Encoder(self, options, options.tokens(data), causal=False)
-        self.head = Linear(self, "head", options.width, data.outputs, "head")
+        self.patches = nn.Linear(data.inputs[0] * self.side**2, options.width)
+        self.parameter_roles = {"patches.weight": "embedding"}
+        self.add_body(options, options.tokens(data), data.outputs, causal=False)
 
-    def __call__(self, inputs: Tensor, state: State) -> Tensor:
-        squares = inputs.unfold(3, self.side, self.side).unfold(4, self.side, self.side)
-        patches = squares.movedim(2, 4).flatten(4).flatten(2, 3)  # [G, N, tokens, C·side²]
-        return self.head(self.encoder(self.patches(patches, state), state).mean(2), state)
+    def forward(self, images: Tensor) -> Tensor:
+        squares = images.unfold(2, self.side, self.side).unfold(3, self.side, self.side)
+        patches = squares.movedim(1, 3).flatten(3).flatten(1, 2)  # [N, tokens, C·side²]
+        scores: Tensor = self.head(self.encode(self.patches(patches)).mean(1))
+        return scores

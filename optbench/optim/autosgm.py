@@ -60,6 +60,14 @@ class AutoSGM(Optimizer):
         sums, count = getattr(self, "_applied", ([], 0))
         return sum(factor * float(total) for factor, total in sums) / max(count, 1)
 
+    def automatic_rate(self, p: Tensor) -> Tensor | None:
+        """The mean rate of one parameter's last step, where the rate is automatic."""
+        if "a" not in self.state.get(p, {}):
+            return None
+        group = next(each for each in self.param_groups if any(p is q for q in each["params"]))
+        rate: Tensor = self.state[p]["a"].abs().mean() * (float(group["lr"]) / group["base_lr"])
+        return rate
+
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         if any(group["swapped"] for group in self.param_groups):

@@ -82,7 +82,8 @@ class Backtracking(Optimizer):
 
         statistics = [(b, b.clone()) for norm in self._norms or [] for b in norm.buffers()]
         try:
-            self.param_groups[0]["last_search"] = tuple(self._search(loss, trial_loss))
+            found = descend(self.param_groups, loss, trial_loss, self._begin)
+            self.param_groups[0]["last_search"] = tuple(found)
         finally:
             for buffer, saved in statistics:
                 buffer.copy_(saved)
@@ -99,36 +100,45 @@ class Backtracking(Optimizer):
         self._norms = [m for m in modules if getattr(m, "track_running_stats", False)]
         return loss
 
-    def _search(self, loss: Any, trial_loss: Callable[[], float]) -> Found:
-        group = self.param_groups[0]
-        pairs = [(p, each["weight_decay"]) for each in self.param_groups for p in each["params"]]
-        params = [p for p, _ in pairs if p.grad is not None]
-        decays = [decay for p, decay in pairs if p.grad is not None]
-        grads, x = [p.grad for p in params], [p.clone() for p in params]
-        g = [p.grad.add(p, alpha=d) if d else p.grad for p, d in zip(params, decays, strict=True)]
+    def _begin(self, line: Line) -> Search:
+        variant, lr, alpha, beta = (self.param_groups[0][name] for name in _SHARED)
+        return variant_search(line, variant, lr, alpha, beta, self._last.exponent)
 
-        def move(rate: float) -> None:
-            for p, start, direction in zip(params, x, g, strict=True):
-                torch.add(start, direction, alpha=-rate, out=p) if rate else p.copy_(start)
 
-        def moves(_: float) -> bool:
-            return not all(map(torch.equal, params, x))
+def descend(
+    groups: Sequence[dict[str, Any]],
+    loss: Any,
+    trial_loss: Callable[[], float],
+    begin: Callable[[Line], Search],
+    taken: Callable[[float], float] = float,
+) -> Found:
+    """Search along the gradient with its decay, and move by what is `taken` of the rate found."""
+    pairs = [(p, each["weight_decay"]) for each in groups for p in each["params"]]
+    params = [p for p, _ in pairs if p.grad is not None]
+    decays = [decay for p, decay in pairs if p.grad is not None]
+    grads, x = [p.grad for p in params], [p.clone() for p in params]
+    g = [p.grad.add(p, alpha=d) if d else p.grad for p, d in zip(params, decays, strict=True)]
 
-        dtype = loss.dtype if isinstance(loss, Tensor) else group["params"][0].dtype
-        penalty = _inner(x, x, decays), _inner(x, g, decays), _inner(g, g, decays)
-        line = Line(float(loss), _inner(g, g, [1] * len(g)), torch.finfo(dtype), moves, penalty)
-        variant, lr, alpha, beta = (group[name] for name in _SHARED)
-        search = variant_search(line, variant, lr, alpha, beta, self._last.exponent)
-        found = Found(0.0, 0, 0)
-        try:
-            for p in params:
-                p.grad = None  # so that a closure's trials cannot overwrite g
-            found = _drive(search, move, trial_loss)
-        finally:
-            move(found.rate)
-            for p, grad in zip(params, grads, strict=True):
-                p.grad = grad
-        return found
+    def move(rate: float) -> None:
+        for p, start, direction in zip(params, x, g, strict=True):
+            torch.add(start, direction, alpha=-rate, out=p) if rate else p.copy_(start)
+
+    def moves(_: float) -> bool:
+        return not all(map(torch.equal, params, x))
+
+    dtype = loss.dtype if isinstance(loss, Tensor) else pairs[0][0].dtype
+    penalty = _inner(x, x, decays), _inner(x, g, decays), _inner(g, g, decays)
+    line = Line(float(loss), _inner(g, g, [1] * len(g)), torch.finfo(dtype), moves, penalty)
+    found = Found(0.0, 0, 0)
+    try:
+        for p in params:
+            p.grad = None  # so that a closure's trials cannot overwrite g
+        found = _drive(begin(line), move, trial_loss)
+    finally:
+        move(found.rate and taken(found.rate))
+        for p, grad in zip(params, grads, strict=True):
+            p.grad = grad
+    return found
 
 
 def _drive(search: Search, move: Callable[[float], None], loss: Callable[[], float]) -> Found:

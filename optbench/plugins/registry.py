@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import random
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import torch
 from torch import nn
 from torch.optim import Optimizer
 
@@ -18,11 +20,12 @@ from optbench.bundles.sources import SHARED, likely_names
 from optbench.datasets import RawData
 from optbench.plugins.importer import Importer
 from optbench.plugins.signatures import Signature
+from optbench.problems.contract import Problem
 from optbench.registration import Registration, registration_of
 from optbench.spec.catalog.datasets import DATASETS
 from optbench.spec.catalog.models import MODELS
 from optbench.spec.catalog.optimizers import OPTIMIZERS
-from optbench.spec.catalog.plugins import PluginEntry, Plugins
+from optbench.spec.catalog.plugins import PluginEntry, Plugins, ProblemEntry
 from optbench.spec.errors import unknown
 from optbench.spec.fields import digest
 
@@ -32,6 +35,7 @@ _BUILT_IN: dict[str, Mapping[str, Any]] = {
     "optimizer": OPTIMIZERS,
     "model": MODELS,
     "dataset": DATASETS,
+    "problem": {},
 }
 Found = TypeVar("Found")
 
@@ -50,6 +54,8 @@ class Registry:
         self._taken: dict[Registration, tuple[Any, str]] = {}
         self._optimizers: dict[str, Signature] = {}
         self._models: dict[str, Signature] = {}
+        self._problems: dict[str, Signature] = {}
+        self._origin: tuple[Sequence[Path], Path | None] = (), None
         self._datasets: dict[str, RawData] = {}
 
     @classmethod
@@ -59,6 +65,7 @@ class Registry:
         `root` is the folder of the bundle that they came in, if they did.
         """
         registry = cls(root)
+        registry._origin = files, root
         registry._importer.install()
         for path in dict.fromkeys(Path(file).resolve() for file in files):
             with registry._guard(path.name):
@@ -72,6 +79,13 @@ class Registry:
         registry.inputs.end_loading()
         return registry
 
+    def again(self) -> Self:
+        """The same plugins, imported afresh: with classes and globals of their own."""
+        fresh = self.load(*self._origin)
+        if fresh.describe().sources != self.describe().sources:
+            raise PluginError("a plugin was edited while its job trained; submit the job again")
+        return fresh
+
     def describe(self) -> Plugins:
         return self._description
 
@@ -80,8 +94,8 @@ class Registry:
         edited = any(sources.changed() for sources in self._importer.plugins)
         return edited or self.inputs.changed_since_loading()
 
-    def optimizer(self, name: str) -> Callable[..., Optimizer]:
-        """A factory `(params, **hyperparameters)`."""
+    def optimizer(self, name: str) -> Signature:
+        """A factory of what it `asks_for`, and its hyperparameters."""
         return _find("optimizer", self._optimizers, name)
 
     def model(self, name: str) -> Callable[..., nn.Module]:
@@ -90,6 +104,9 @@ class Registry:
 
     def dataset(self, name: str) -> RawData:
         return _find("dataset", self._datasets, name)
+
+    def problem(self, name: str, options: Mapping[str, Any]) -> Problem:
+        return _make_problem(_find("problem", self._problems, name), options)
 
     def _load_entry_point(self, point: EntryPoint) -> None:
         module, sources = self._importer.import_installed(point.module)
@@ -101,7 +118,8 @@ class Registry:
         if not offers:
             raise PluginError(
                 "it offers nothing; define a torch.optim.Optimizer subclass, or mark a function "
-                "with @optbench.optimizer, @optbench.model or @optbench.dataset"
+                "with @optbench.optimizer, @optbench.problem, @optbench.model "
+                "or @optbench.dataset"
             )
         for mark, factory in offers:
             with self._guard(origin):
@@ -130,13 +148,19 @@ class Registry:
             self._description.datasets.append(raw.describe(mark.name).model_copy(update=described))
             self._datasets[mark.name] = raw
             return
-        signature = Signature.of(factory)
+        signature = Signature.of(factory, mark.kind)
         entry = PluginEntry(
             name=mark.name, source=source, summary=summary, options=signature.schema()
         )
         if mark.kind == "optimizer":
             self._description.optimizers.append(entry)
             self._optimizers[mark.name] = signature
+        elif mark.kind == "problem":
+            if required := entry.options["required"]:
+                raise PluginError(f"give {required[0]!r} of the problem {mark.name} a default")
+            outline = _make_problem(signature, {}).outline()
+            self._description.problems.append(ProblemEntry(**dict(entry), outline=outline))
+            self._problems[mark.name] = signature
         else:
             self._description.models.append(entry)
             self._models[mark.name] = signature
@@ -163,6 +187,16 @@ def _offer_of(name: str, value: Any) -> Registration | None:
 def _definition(factory: Any) -> tuple[str, str]:
     """Where it is written. A plugin file that another one imports is executed twice."""
     return inspect.getfile(factory), factory.__qualname__
+
+
+def _make_problem(factory: Signature, options: Mapping[str, Any]) -> Problem:
+    """Under one seed, so that made-up data and random splits are the same for every run."""
+    torch.manual_seed(0)
+    np.random.seed(0)
+    random.seed(0)
+    if not isinstance(problem := factory(**options), Problem):
+        raise PluginError("a problem must return optbench.Problem(model=..., loss=..., train=...)")
+    return problem
 
 
 def _as_raw_data(value: Any) -> RawData:

@@ -11,6 +11,8 @@ from typing import Any, Self
 from torch import nn
 from torch.optim import Optimizer
 
+from optbench.registration import Kind
+
 _TYPES_OF_DEFAULTS: dict[type, str] = {
     bool: "boolean",
     int: "number",  # `weight_decay=0` does not mean that it is whole
@@ -20,32 +22,45 @@ _TYPES_OF_DEFAULTS: dict[type, str] = {
     list: "array",
 }
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+# The names by which an optimizer asks for something, and what it then gets.
+_SUPPLIED = {
+    "params": "params",
+    "model": "model",
+    "named_parameters": "named_parameters",
+    "named_params": "named_parameters",
+    "context": "context",
+}
 
 
 @dataclass(frozen=True)
 class Signature:
-    """The options of a factory whose first argument is ours to give: parameters, or a shape."""
+    """A factory's options, apart from the arguments that are ours to give."""
 
     factory: Callable[..., Any]
     options: dict[str, Parameter]
     takes_others: bool
+    asks_for: dict[str, str]
+    """What we give, by the argument's name. The first is given by its place."""
 
     @classmethod
-    def of(cls, factory: Callable[..., Any]) -> Self:
+    def of(cls, factory: Callable[..., Any], kind: Kind = "optimizer") -> Self:
         """`**kwargs` are followed into the parent classes that they are passed on to."""
         options: dict[str, Parameter] = {}
+        asks_for: dict[str, str] = {}
         for parameters in _parameter_lists(factory):
-            named = (
-                parameters[1:]
-                if parameters and parameters[0].kind != Parameter.KEYWORD_ONLY
-                else parameters
-            )
-            for each in named:
-                if each.kind in _NAMED and not each.name.startswith("_"):
+            is_by_place = parameters and parameters[0].kind != Parameter.KEYWORD_ONLY
+            is_ours = is_by_place and kind != "problem"
+            if not asks_for and kind != "problem":
+                first = parameters[0].name if parameters else ""
+                asks_for[first] = _SUPPLIED.get(first, "params") if kind == "optimizer" else "data"
+            for each in parameters[1:] if is_ours else parameters:
+                if kind == "optimizer" and each.name in _SUPPLIED and _has_no_value(each):
+                    asks_for.setdefault(each.name, _SUPPLIED[each.name])
+                elif each.kind in _NAMED and not each.name.startswith("_"):
                     options.setdefault(each.name, each)
             if not any(each.kind == Parameter.VAR_KEYWORD for each in parameters):
-                return cls(factory, options, takes_others=False)
-        return cls(factory, options, takes_others=True)
+                return cls(factory, options, False, asks_for)
+        return cls(factory, options, True, asks_for)
 
     def schema(self) -> dict[str, Any]:
         own = inspect.signature(self.factory).parameters
@@ -59,15 +74,20 @@ class Signature:
             "additionalProperties": self.takes_others,
         }
 
-    def __call__(self, first: Any, /, **values: Any) -> Any:
+    def __call__(self, /, *supplied: Any, **values: Any) -> Any:
         """Defaults are left to the factory, which alone knows those that JSON cannot hold."""
-        arguments = {}
+        arguments = dict(zip([*self.asks_for][1:], supplied[1:], strict=True))
         for name, value in values.items():
             if (parameter := self.options.get(name)) is None:
                 arguments[name] = value
             elif value != _schema(parameter).get("default"):
                 arguments[name] = _like(parameter, value)
-        return self.factory(first, **arguments)
+        return self.factory(*supplied[:1], **arguments)
+
+
+def _has_no_value(parameter: Parameter) -> bool:
+    """`context=128` is a hyperparameter like any other."""
+    return parameter.default is parameter.empty or parameter.default is None
 
 
 def _parameter_lists(factory: Callable[..., Any]) -> list[list[Parameter]]:

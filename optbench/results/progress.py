@@ -35,3 +35,5 @@ class RunProgress:
     series: dict[str, Points] = field(default_factory=dict)
     outcome: Outcome | None = None
     """Set in a run's last report."""
+    remarks: list[dict[str, str]] = field(default_factory=list)
+    """The fields of each `Remark` so far."""

@@ -1,6 +1,6 @@
 """One run, with every default filled in: all that the engine needs to train it."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -79,10 +79,16 @@ class ModelWorkload(BatchedWorkload):
     def plugins(self) -> set[str]:
         return _sources(self.model, self.dataset)
 
+    @property
+    def is_own(self) -> bool:
+        return self.model.source is not None
+
 
 class ProblemWorkload(BatchedWorkload):
     problem: Sourced
     outline: ProblemOutline
+
+    is_own: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -112,6 +118,8 @@ class FunctionWorkload(Strict):
     steps: Count
     grad_tol: float
 
+    is_own: ClassVar[bool] = False
+
     @property
     def name(self) -> str:
         return str(self.function.options.get("expression", self.function.name))
@@ -139,7 +147,8 @@ class FunctionWorkload(Strict):
 
 
 Workload = ModelWorkload | ProblemWorkload | FunctionWorkload
-"""Each has a `name`, its `metrics` with the default first, and the hashes of its `plugins`."""
+"""Each has a `name`, its `metrics` with the default first, and the hashes of its `plugins`.
+It `is_own` where its passes run a plugin's code."""
 
 
 class Group(Strict):
@@ -181,6 +190,11 @@ class RunSpec(Strict):
     def plugins(self) -> set[str]:
         """The hashes of the plugins that a trainer needs for this run."""
         return self.workload.plugins | self.configuration.plugins
+
+    @property
+    def is_own(self) -> bool:
+        """Whether its steps run a plugin's code, of which nothing can be assumed."""
+        return self.workload.is_own or bool(self.configuration.plugins)
 
 
 def _sources(*parts: Any) -> set[str]:

@@ -228,6 +228,7 @@ class RunRow(Table):
     __tablename__ = "runs"
     __table_args__ = (
         _partial_index("runs_held", "lease_id", where="lease_id IS NOT NULL"),
+        _partial_index("runs_parked", "parked_on", where="parked_on IS NOT NULL"),
         _partial_index("runs_saved", "released_at", where="checkpoint IS NOT NULL"),
         _partial_index("runs_with_weights", "weights", where="weights IS NOT NULL"),
         CheckConstraint("(state = 'running') = (lease_id IS NOT NULL)", name="held_while_running"),
@@ -256,6 +257,7 @@ class RunRow(Table):
     weights: Mapped[str | None]  # their key in the artifact store
     lease_id: Mapped[int | None] = mapped_column(ForeignKey("leases.id"))
     attempts: Mapped[int] = mapped_column(default=0)  # failures since the last checkpoint
+    parked_on: Mapped[str | None]  # the slot in whose memory it waits, for want of a checkpoint
     widest: Mapped[int | None]  # a wider stack ran out of memory
     released_at: Mapped[float | None]
 

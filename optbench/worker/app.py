@@ -14,6 +14,7 @@ from celery.signals import before_task_publish
 from optbench.broker import TRAIN_TASK
 from optbench.service import Service
 from optbench.store.database import OUTAGES
+from optbench.store.queue.parking import unpark_stranded
 from optbench.store.queue.slots import SlotIdentity, check_out, names_of
 from optbench.store.queue.upkeep import end_frozen_transactions, end_lapsed, repin_jobs, sweep
 from optbench.worker.cores import Cores
@@ -57,6 +58,7 @@ class Worker:
         before_task_publish.connect(self._ring)
         lease = settings.lease_seconds
         self._repeat(partial(end_lapsed, db, GRACE_SECONDS), lease / LAPSE_CHECKS_PER_LEASE)
+        self._repeat(partial(unpark_stranded, db), lease / LAPSE_CHECKS_PER_LEASE)
         self._repeat(partial(end_frozen_transactions, db), lease / 2)
         self._repeat(partial(repin_jobs, db), lease / 2)
         keep_seconds = settings.keep_checkpoint_days * 86_400

@@ -8,12 +8,16 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 
+from safetensors import SafetensorError
+
 from optbench.datasets import DataUnavailable, Folders
+from optbench.engine.checkpoints.states import Restart
 from optbench.engine.environment import (
     device_obstacle,
     environment,
@@ -22,7 +26,8 @@ from optbench.engine.environment import (
     prepare_process,
     release_host_memory,
 )
-from optbench.engine.resources import Resources
+from optbench.engine.loop import failure_of
+from optbench.engine.resources import BrokenProblem, Resources
 from optbench.engine.stack import Stack
 from optbench.plugins import Registry
 from optbench.results.fleet import Inventory
@@ -36,17 +41,18 @@ class Child:
     def __init__(self, parent: Connection, setup: Setup) -> None:
         self._parent, self._device = parent, setup.device
         self._folders = Folders(setup.data_dir, setup.downloads, setup.uploads)
-        self._plugin_files = setup.plugin_files
+        self._plugin_files, self._accelerates = setup.plugin_files, setup.accelerates
         self._requests: SimpleQueue[Inspect | Train] = SimpleQueue()
         self._pause_asked = False
         self._spoke_at = 0.0
         self._stack: Stack | None = None
+        self._parked: dict[int, Stack] = {}
         self._scratch: Path | None = None
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         prepare_process()
-        resources = Resources(self._folders, Registry.load(self._plugin_files))
+        resources = Resources(self._folders, Registry.load(self._plugin_files), self._accelerates)
         inventory = Inventory(
             device_type="cpu" if self._device == "cpu" else "cuda",
             fingerprint=fingerprint(self._device),
@@ -62,6 +68,7 @@ class Child:
             elif request.notice_edits and resources.plugins.is_stale():
                 self._parent.send(None)
             else:
+                self._parked = {run: self._parked[run] for run in request.parked & {*self._parked}}
                 obstacle = device_obstacle(self._device)
                 self._parent.send(inventory.model_copy(update={"obstacle": obstacle}))
 
@@ -81,6 +88,12 @@ class Child:
     def _attempt(self, request: Train, resources: Resources) -> Paused | Failed:
         try:
             return self._train(request, resources)
+        except BrokenProblem as error:
+            failed = RunProgress(outcome=failure_of(error.__cause__ or error))
+            self._parent.send(Report([failed] * len(request.runs)))
+            return Paused({}, {})
+        except Restart as restart:
+            failure = Failed("restart", str(restart), tuple(restart.rows))
         except DataUnavailable as error:
             failure = Failed("data", str(error))
         except Exception as error:
@@ -88,6 +101,7 @@ class Child:
                 "memory" if is_out_of_memory(error) else "error", traceback.format_exc()
             )
         self._stack = None
+        self._parked.pop(request.parked_run or 0, None)
         if failure.kind == "memory" and (obstacle := device_obstacle(self._device)):
             return Failed("blameless", obstacle)
         return failure
@@ -96,9 +110,7 @@ class Child:
         self._scratch = request.scratch
         if request.checkpoints is not None:
             self._stack = None  # free the old stack's memory first
-            self._stack = Stack(request.runs, self._device, resources, request.threads)
-            for row, path in enumerate(request.checkpoints):
-                self._stack.load(row, path)
+            self._stack = self._stack_for(request, request.checkpoints, resources)
             self._parent.send(Report())
         stack = self._stack
         assert stack
@@ -108,7 +120,26 @@ class Child:
             self._parent.send(Report(progress))
         unfinished = [row for row, run in enumerate(progress) if run.outcome is None]
         self._stack = stack if unfinished else None
-        return Paused(_save(stack, unfinished, request.scratch), dict(stack.notes))
+        if request.parked_run:
+            self._parked[request.parked_run] = stack
+        ended = [run.outcome and run.outcome.state for run in progress]
+        keeping = [
+            row for row, run in enumerate(request.runs) if run.keep and ended[row] == "succeeded"
+        ]
+        return Paused(
+            _written(stack.save, unfinished, request.scratch / "saved.pt"),
+            stack.notes,
+            _written(stack.save_weights, keeping, request.scratch / "weights.safetensors"),
+        )
+
+    def _stack_for(self, request: Train, checkpoints: list[Path], resources: Resources) -> Stack:
+        runs, threads, is_parked = request.runs, request.threads, request.parked_run is not None
+        if not (is_parked and checkpoints):
+            return Stack(runs, self._device, resources, threads, checkpoints, is_parked)
+        stack = self._parked.get(request.parked_run or 0)
+        if not (stack and stack.stands_at(checkpoints[0])):
+            raise Restart([0], "the process that held it in memory has let it go")
+        return stack
 
     def _should_pause(self) -> bool:
         """The engine calls this as it goes, so silence means that it hangs."""
@@ -118,13 +149,14 @@ class Child:
         return self._pause_asked
 
 
-def _save(stack: Stack, rows: list[int], scratch: Path) -> dict[int, Path]:
-    paths = {row: scratch / f"saved-{row}.pt" for row in rows}
+def _written(write: Callable[[int, Path], None], rows: list[int], like: Path) -> dict[int, Path]:
+    """A file for each row, or none where the disk is full."""
+    paths = {row: like.with_stem(f"{like.stem}-{row}") for row in rows}
     try:
         for row, path in paths.items():
-            stack.save(row, path)
-    except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
-        log.warning("Could not write a checkpoint to %s: %s", scratch, error)
+            write(row, path)
+    except (OSError, RuntimeError, SafetensorError) as error:  # each library has its own
+        log.warning("Could not write to %s: %s", like.parent, error)
         return {}
     return paths
 

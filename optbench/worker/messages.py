@@ -21,6 +21,7 @@ class Setup:
     data_dir: Path | None
     downloads: Path
     uploads: Path
+    accelerates: bool = True
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Inspect:
     """Answered with an Inventory, or with None when a plugin has been edited."""
 
     notice_edits: bool
+    parked: frozenset[int] = frozenset()
+    """The runs that it should go on holding in memory."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Train:
     checkpoints: list[Path] | None
     """Empty to start afresh; None to go on with the stack that is in memory."""
     scratch: Path
+    parked_run: int | None = None
+    """The id of the one run, where it is to stay in memory between its slices."""
 
 
 @dataclass(frozen=True)
@@ -63,5 +68,7 @@ class Paused:
 
 @dataclass(frozen=True)
 class Failed:
-    kind: Literal["error", "memory", "data", "storage", "blameless"]
+    kind: Literal["error", "memory", "data", "storage", "blameless", "restart"]
     cause: str
+    rows: tuple[int, ...] = ()
+    """With `restart`, the runs that must start again, alone and parked."""

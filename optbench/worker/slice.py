@@ -88,9 +88,8 @@ class Slice:
 
     def _watch(self, checkpoints: list[Path] | None, threads: int) -> Paused | Failed:
         settings = self.service.settings
-        self.trainer.send(
-            Train([run.spec for run in self.claim.runs], threads, checkpoints, self.scratch)
-        )
+        specs = [run.spec for run in self.claim.runs]
+        self.trainer.send(Train(specs, threads, checkpoints, self.scratch, self.claim.parked_run))
         began, ends_at, pause_sent = time.monotonic(), None, False
         look_up = min(LOOK_UP_SECONDS, settings.slice_seconds / 20)
         while not self.recorder.is_lost:

@@ -17,7 +17,7 @@ from optbench.service import Service
 from optbench.spec.runs import ModelWorkload
 from optbench.store.database import OUTAGES
 from optbench.store.errors import LeaseLost
-from optbench.store.queue import leases
+from optbench.store.queue import leases, parking
 from optbench.store.queue.claims import Claim, claim
 from optbench.worker.cores import Cores
 from optbench.worker.messages import Failed, Inspect
@@ -40,6 +40,7 @@ class Slot:
     take_seat: Callable[[], AbstractContextManager[bool]]
     turn: threading.Lock = field(default_factory=threading.Lock)
     in_memory: Position = field(default_factory=list)
+    parked: frozenset[int] = frozenset()
     is_called: bool = False
     left_work: bool = False
     idle: tuple[float, float] | None = None
@@ -71,6 +72,7 @@ class Slot:
             if held is None:
                 return False
             self.idle = None
+            self.parked |= {held.parked_run} if held.parked_run else set()
             try:
                 self._train(held, inventory)
             except LeaseLost:
@@ -88,7 +90,10 @@ class Slot:
     def _inspect(self) -> Inventory | None:
         """What the trainer can run; None once stopping. A dead or outdated trainer is replaced."""
         # `optbench run` finishes its job with the plugins that it began with.
-        question = Inspect(notice_edits=self.presence.identity.only_job is None)
+        notice_edits = self.presence.identity.only_job is None
+        if self.parked:
+            self.parked = parking.held_by(self.service.db, self.presence.identity.name)
+        question = Inspect(notice_edits, self.parked)
         while not self.stopping.is_set():
             if not self.trainer.is_alive:
                 self.trainer.kill()
@@ -143,6 +148,9 @@ class Slot:
         match failure.kind:
             case "blameless":
                 leases.give_back(db, held.fence)
+            case "restart":
+                run_ids = [held.runs[row].id for row in failure.rows]
+                parking.restart(db, held.fence, run_ids, failure.cause)
             case "storage":
                 self.presence.obstruct(failure.cause)
                 leases.give_back(db, held.fence)

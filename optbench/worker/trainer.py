@@ -139,7 +139,8 @@ def start_trainers(
 ) -> list[Trainer]:
     """Call this early: each spends a second or two importing torch."""
     files = tuple(plugin.absolute() for plugin in plugin_files(plugins))
+    folders = settings.data_dir, settings.downloads, settings.uploads
     return [
-        Trainer(Setup(*device, files, settings.data_dir, settings.downloads, settings.uploads))
-        for device in devices
+        Trainer(Setup(device, seat, files, *folders, settings.accelerators))
+        for device, seat in devices
     ]

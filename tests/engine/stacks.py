@@ -34,8 +34,20 @@ def runs_of(workload, optimizers, seeds=1):
     return sorted((run.spec for run in planned), key=lambda run: run.seed)
 
 
-def stack_of(runs, device="cpu"):
-    return Stack(runs, device, resources(), threads=1)
+def stack_of(runs, device="cpu", checkpoints=(), accelerated=True):
+    resources().accelerates = accelerated
+    return Stack(runs, device, resources(), 1, checkpoints)
+
+
+def weights_of(stack):
+    return stack.training.stepper.weights()
+
+
+@torch.no_grad()
+def poison(stack, row, value):
+    stack.training.runs[row].params[0].add_(value)
+    if objective := getattr(stack.training.stepper, "objective", None):
+        objective.weights[row, 0] += value
 
 
 def merged(reports):
@@ -60,9 +72,7 @@ def train_with_pauses(runs, folder, device="cpu", calls=3):
     """Each slice is trained by a new stack, from the previous one's checkpoints."""
     reports, paths = [], [folder / f"{row}.pt" for row in range(len(runs))]
     while not reports or not all(run.outcome for run in reports[-1]):
-        stack, asked = stack_of(runs, device), count(1)
-        for row, path in enumerate(paths if reports else []):
-            stack.load(row, path)
+        stack, asked = stack_of(runs, device, paths if reports else ()), count(1)
         reports += stack.train(lambda asked=asked: next(asked) >= calls)
         for row, path in enumerate(paths):
             stack.save(row, path)

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch.nn.utils import parameters_to_vector
 
 from benchmarks.training.networks import network
-from optbench.engine.batches import Batches
+from optbench.engine.order import Order
 from optbench.optim import AutoSGM, Backtracking
+from optbench.spec.catalog.models import DataShape
 from tests.engine.stacks import (
     EVERY_FAMILY,
     EVERY_MODEL,
@@ -19,6 +20,7 @@ from tests.engine.stacks import (
     small,
     stack_of,
     train,
+    weights_of,
 )
 
 OPTIMIZERS = {
@@ -47,25 +49,27 @@ def loss_of(model, task, inputs, targets):
 def plain_run(run):
     """The losses, the weights and the test scores. Only the batches are the engine's."""
     workload, choice = run.workload, run.workload.model
+    problem = resources().problem(workload, torch.device("cpu"))
     data = resources().data(workload.dataset, torch.device("cpu"))
+    shape = DataShape(data.task, tuple(data.train.inputs.shape[1:]), data.outputs)
     torch.manual_seed(run.seed)
     if choice.source:
-        model = resources().plugins.model(choice.name)(data.shape, **choice.options)
+        model = resources().plugins.model(choice.name)(shape, **choice.options)
     else:
-        model = network(choice.name, data.shape.inputs, data.shape.outputs, **choice.options)
+        model = network(choice.name, shape.inputs, shape.outputs, **choice.options)
     trained = [p for p in model.parameters() if p.requires_grad]
     optimizer = OPTIMIZERS[run.configuration.optimizer](trained, run.configuration.hyperparameters)
-    batches, losses = Batches(data, workload, [run.seed]), []
+    order = Order(problem.train, workload.examples_per_step, workload.steps_per_epoch, [run.seed])
+    losses = []
     for step in range(workload.steps):
-        batch = [part[0] for part in batches.gather(batches.draw(step))]
+        batch = problem.train.take(*order.draw(step)[:, 0])
         losses.append(
             take_step(model, optimizer, lambda b=batch: loss_of(model, workload.task, *b))
         )
     weights = parameters_to_vector(trained).detach().clone()
     model.eval()
     getattr(optimizer, "eval", lambda: None)()
-    inputs, targets = data.held_out["test"]
-    inputs = data.standardised(inputs)
+    inputs, targets = problem.test.take(slice(None))
     with torch.no_grad():
         summary = {"test_loss": loss_of(model, workload.task, inputs, targets).item()}
         if not targets.is_floating_point() and workload.task != "reconstruction":
@@ -88,15 +92,16 @@ def take_step(model, optimizer, loss_function):
     return loss.item()
 
 
-def assert_equals_plain_runs(runs):
-    stack = stack_of(runs)
-    for run, result, weights in zip(runs, train(stack), stack.problem.weights, strict=True):
+def assert_equals_plain_runs(runs, accelerated=True):
+    stack = stack_of(runs, accelerated=accelerated)
+    for run, result, weights in zip(runs, train(stack), weights_of(stack), strict=True):
         losses, expected_weights, summary = plain_run(run)
         assert result.series["train_loss"].value.tolist() == pytest.approx(losses, rel=1e-6)
         assert (weights - expected_weights).abs().max() < 1e-8
         assert {name: result.summary[name] for name in summary} == pytest.approx(summary, rel=1e-7)
         assert result.summary["train_loss"] == pytest.approx(sum(losses) / len(losses), rel=1e-7)
         assert run.workload.parameters in (None, len(expected_weights))
+    assert "differed" not in stack.notes.get("not_accelerated", "")
 
 
 @pytest.mark.parametrize("model", EVERY_MODEL)
@@ -113,6 +118,12 @@ def test_every_family_trains_as_in_torch(model, family):
     assert_equals_plain_runs(runs_of(EVERY_MODEL[model], EVERY_FAMILY[family], seeds))
 
 
+@pytest.mark.parametrize("family", ["autosgm", "armijo", "torch"])
+@pytest.mark.parametrize("model", ["mlp", "autoencoder", "lenet"])
+def test_with_no_accelerator_the_models_that_have_kernels_train_as_in_torch(model, family):
+    assert_equals_plain_runs(runs_of(EVERY_MODEL[model], EVERY_FAMILY[family]), accelerated=False)
+
+
 @pytest.mark.parametrize("model", ["lenet", "gpt", "vit"])
 def test_a_stack_of_one_trains_as_in_torch(model):
     assert_equals_plain_runs(runs_of(EVERY_MODEL[model], ["adam"]))
@@ -120,13 +131,13 @@ def test_a_stack_of_one_trains_as_in_torch(model):
 
 @pytest.mark.parametrize("family", ["autosgm", "armijo"])
 def test_a_batch_that_is_computed_in_pieces_trains_as_a_whole_one(family, monkeypatch):
-    monkeypatch.setattr("optbench.models.dense.Dense.piece", 7)
+    monkeypatch.setattr("optbench.spec.catalog.models.DenseOptions.piece", lambda *_: 7)
     assert_equals_plain_runs(runs_of(small("mlp", batch_size="full"), EVERY_FAMILY[family], 2))
 
 
 @pytest.mark.parametrize("family", ["autosgm", "armijo"])
 def test_layers_too_wide_for_our_own_kernels_train_as_in_torch(family, monkeypatch):
-    monkeypatch.setattr("optbench.models.dense.WIDE_LAYER", 1)
+    monkeypatch.setattr("optbench.engine.passes.recorded.WIDE_LAYER", 1)
     assert_equals_plain_runs(runs_of(EVERY_MODEL["mlp"], EVERY_FAMILY[family], 2))
 
 

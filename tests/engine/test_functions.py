@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import rosen, rosen_der, rosen_hess
 
-from optbench.models.functions import Function, build_function
+from optbench.problems.functions import Function, build_function
 from optbench.results.progress import Outcome
 from optbench.spec.fields import Named
 from tests.engine.stacks import comparable, runs_of, stack_of, train, train_with_pauses

@@ -2,12 +2,13 @@ import pytest
 import torch
 
 from optbench.engine.environment import device_obstacle, environment, is_out_of_memory
-from optbench.engine.replay import Check, Replayed
+from optbench.engine.passes.replay import Check, Replayed
 from optbench.results.progress import Outcome
 from tests.engine.stacks import (
     EVERY_FAMILY,
     EVERY_MODEL,
     float64,
+    poison,
     runs_of,
     small,
     stack_of,
@@ -92,13 +93,13 @@ def test_resuming_on_a_gpu_continues_the_same_run(family, tmp_path):
 
 
 def test_a_run_that_diverges_inside_a_graph_leaves_its_neighbours_untouched():
-    def trained(poison):
+    def trained(value):
         stack = stack_of(
             runs_of(small("lenet", steps=9), [{"name": "adam", "lr": [1e-3, 2e-3, 3e-3]}]), "cuda:0"
         )
         for _ in range(4):
             [*stack.train(lambda: True)]
-        stack.problem.weights[1, 0] += poison
+        poison(stack, 1, value)
         return train(stack)
 
     poisoned, healthy = trained(torch.nan), trained(0)

@@ -14,6 +14,7 @@ from tests.engine.stacks import (
     comparable,
     float64,
     merged,
+    poison,
     runs_of,
     small,
     stack_of,
@@ -34,6 +35,7 @@ def test_a_run_records_the_series_and_the_cost_of_the_contract():
     assert steps == (
         {name: [*range(1, 21)] for name in ["train_loss", "lr", "grad_norm"]}
         | {name: [8, 16, 20] for name in scores}
+        | {"effective_lr": [1, 10, 20]}
         | {f"lr/{layer}": [10, 20] for layer in layers}
     )
     assert {points.value.dtype for points in run.series.values()} == {np.dtype("float32")}
@@ -53,19 +55,20 @@ def test_a_line_search_is_billed_for_its_trials():
 
 def test_the_first_report_follows_the_first_step_and_a_pause_can_be_continued():
     runs = runs_of(small("mlp", steps=6), ["adam"])
+    whole = train(stack_of(runs))  # after which its accelerators need no further check
     stack = stack_of(runs)
 
     paused = [*stack.train(lambda: True)]
     rest = [*stack.train(lambda: False, report_seconds=60)]
 
     assert [report[0].steps for report in paused + rest] == [1, 2, 6]
-    assert comparable(merged(paused + rest)[0]) == comparable(train(stack_of(runs))[0])
+    assert comparable(merged(paused + rest)[0]) == comparable(whole[0])
 
 
 @pytest.mark.parametrize("family", EVERY_FAMILY)
 @pytest.mark.parametrize("model", ["lenet", DROPOUT], ids=["lenet", "dropout"])
 def test_resuming_from_checkpoints_changes_no_bit(model, family, tmp_path):
-    workload = small(model, AUGMENTED, batch_size=24, steps=5, eval_every=3)
+    workload = small(model, AUGMENTED, batch_size=24, steps=9, eval_every=3)
     runs = runs_of(workload, EVERY_FAMILY[family])
 
     resumed = train_with_pauses(runs, tmp_path, calls=2)
@@ -74,35 +77,35 @@ def test_resuming_from_checkpoints_changes_no_bit(model, family, tmp_path):
 
 
 @pytest.mark.parametrize("family", EVERY_FAMILY)
-def test_a_run_can_leave_its_stack_and_finish_alone(family, tmp_path):
+@pytest.mark.parametrize(("model", "accelerated"), [(DROPOUT, True), ("mlp", True), ("mlp", False)])
+def test_a_run_can_leave_its_stack_and_finish_alone(family, model, accelerated, tmp_path):
     with float64():
-        runs = runs_of(small(DROPOUT, steps=4), EVERY_FAMILY[family], seeds=2)
-        stack, alone = stack_of(runs), stack_of(runs[3:])
+        runs = runs_of(small(model, steps=8), EVERY_FAMILY[family], seeds=2)
+        stack = stack_of(runs)
         [*stack.train(lambda: True)]
         stack.save(3, tmp_path / "run.pt")
-        alone.load(0, tmp_path / "run.pt")
+        alone = stack_of(runs[3:], checkpoints=[tmp_path / "run.pt"], accelerated=accelerated)
 
         assert train(alone)[0].summary == pytest.approx(train(stack)[3].summary, rel=1e-9)
 
 
 def test_checkpoints_of_different_steps_cannot_share_a_stack(tmp_path):
-    runs = runs_of(small("mlp"), ["adam"], seeds=2)
-    stack, other = stack_of(runs), stack_of(runs)
+    runs = runs_of({"function": "quartic"}, ["adam", "sgd"])
+    stack = stack_of(runs)
     for row in range(2):
         [*stack.train(lambda: True)]
         stack.save(row, tmp_path / str(row))
-    other.load(0, tmp_path / "0")
 
-    with pytest.raises(ValueError, match="step 2 cannot join step 1"):
-        other.load(1, tmp_path / "1")
+    with pytest.raises(ValueError, match=r"step \d cannot join step \d"):
+        stack_of(runs, checkpoints=[tmp_path / "0", tmp_path / "1"])
 
 
 @pytest.mark.parametrize("model", ["mlp", "lenet", "gpt", "resnet18"])
 def test_a_diverged_run_leaves_its_neighbours_untouched(model):
-    def trained(poison):
+    def trained(value):
         rates = [{"name": "sgd", "lr": [0.01, 0.02, 0.03]}]
         stack = stack_of(runs_of(EVERY_MODEL[model], rates))
-        stack.problem.weights[1] += poison
+        poison(stack, 1, value)
         return train(stack)
 
     poisoned, healthy = trained(torch.nan), trained(0)
@@ -167,7 +170,7 @@ def test_a_timing_run_reports_only_the_time_of_a_pass(monkeypatch):
 def test_a_new_stack_frees_the_memory_of_a_dropped_one():
     runs = runs_of(small("mlp"), ["backtracking"])
     train(stack := stack_of(runs))
-    weights = weakref.ref(stack.problem.weights)
+    weights = weakref.ref(stack.training.stepper.objective.weights)
     del stack
 
     stack_of(runs)
@@ -176,9 +179,11 @@ def test_a_new_stack_frees_the_memory_of_a_dropped_one():
 
 
 def test_long_evaluations_and_searches_give_signs_of_life(monkeypatch):
-    monkeypatch.setattr("optbench.models.dense.Dense.piece", 10)
+    monkeypatch.setattr("optbench.spec.catalog.models.DenseOptions.piece", lambda *_: 10)
     calls = count()
-    stack = stack_of(runs_of(small("mlp", steps=1), ["backtracking"]))
+    runs = runs_of(small("mlp", steps=1), ["backtracking"])
+    train(stack_of(runs))  # after which its accelerators need no further check
+    stack = stack_of(runs)
 
     (run,) = merged(stack.train(lambda: next(calls) < 0))
 
@@ -197,7 +202,7 @@ class Recorded(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("model", [name for name in EVERY_MODEL if name != "plugin"])
+@pytest.mark.parametrize("model", ["linear", "mlp", "autoencoder", "lenet", "lenet-avg"])
 def test_a_step_has_static_shapes_and_reads_nothing_back(model):
     """Tensors on the meta device have no values, so any read raises."""
     optimizers = [
@@ -208,7 +213,7 @@ def test_a_step_has_static_shapes_and_reads_nothing_back(model):
     stack, steps = stack_of(runs_of(workload, optimizers), "meta"), []
     for _ in range(3):
         with Recorded() as recorded:
-            stack._advance()
+            stack.training.advance()
         steps.append(recorded.operations)
 
     assert steps[1] == steps[2] != []

@@ -4,8 +4,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optbench.kernels import dense, norm, pooled
-from optbench.kernels.norm import normalise
+from optbench.kernels import dense, pooled
 from optbench.kernels.pooled import pooled_convolution
 from optbench.kernels.triton_support import is_sound, whole_numbers
 
@@ -81,31 +80,6 @@ def test_a_large_linear_layer_equals_a_matrix_product(runs, inputs, outputs):
     torch.testing.assert_close(
         with_gradients(dense.affine, tensors), expected, rtol=1e-4, atol=1e-4
     )
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-3), (torch.bfloat16, 2e-2)])
-@pytest.mark.parametrize(("adds", "relu"), [(False, False), (False, True), (True, True)])
-@pytest.mark.parametrize("shape", [(3, 192, 5, 3), (80, 64, 32, 32)])
-def test_fused_batchnorm_equals_torchs_layers(shape, adds, relu, dtype, tolerance):
-    assert norm.kernel_is_sound(dtype, adds, relu, GPU)
-    torch.manual_seed(0)
-    x, shortcut = torch.randn(2, *shape).add(torch.tensor([20, 0]).view(2, 1, 1, 1, 1)).to(dtype)
-    weight, bias, *statistics = torch.rand(4, shape[1])
-    on_device, exact = [s.cuda() for s in statistics], [s.double() for s in statistics]
-
-    def fused(x, weight, bias, shortcut=None):
-        return normalise(x, [*on_device, weight, bias], True, shortcut, relu).main
-
-    def plain(x, weight, bias, shortcut=0):
-        y = F.batch_norm(x, *exact, weight, bias, training=True) + shortcut
-        return y.relu() if relu else y
-
-    tensors = [x, weight, bias, shortcut][: 3 + adds]
-    actual = with_gradients(fused, [tensor.cuda() for tensor in tensors])
-    expected = with_gradients(plain, [tensor.double() for tensor in tensors])
-    for ours, theirs in zip(actual + on_device, expected + exact, strict=True):
-        assert (ours.cpu() - theirs).norm() <= tolerance * theirs.norm()
 
 
 @pytest.mark.parametrize(

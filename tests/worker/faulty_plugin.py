@@ -1,6 +1,7 @@
 """An optimizer that misbehaves on request. Its arithmetic is the same whatever it is asked."""
 
 import ctypes
+import gc
 import json
 import os
 import time
@@ -27,16 +28,21 @@ class Faulty(torch.optim.Optimizer):
             state["velocity"] = 0.9 * state.get("velocity", 0) + p.grad
             p -= group["lr"] * state["velocity"]
         if state["step"] == FAULTY_STEP:
-            misbehave(group["fault"], group["params"])
+            misbehave(group["fault"])
         if state["step"] > FAULTY_STEP and GATE.exists():
             time.sleep(0.1)
 
 
-def misbehave(fault, params):
-    stack_width = params[0].untyped_storage().nbytes() // sum(p.nbytes for p in params)
+def stack_width():
+    gc.collect()
+    stacks = [each for each in gc.get_objects() if type(each).__name__ == "Training"]
+    return max(len(each.runs) for each in stacks)
+
+
+def misbehave(fault):
     if fault == "segfault":
         ctypes.string_at(0)
-    if fault == "too_wide" and stack_width > 2:
+    if fault == "too_wide" and stack_width() > 2:
         raise MemoryError
     if fault == "tell_environment":
         raise RuntimeError(json.dumps(sorted(os.environ)))

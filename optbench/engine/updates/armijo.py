@@ -15,9 +15,16 @@ from optbench.spec.catalog.hyperparameters import Backtracking as Settings
 from optbench.spec.runs import Configuration
 
 
+def ending_of(stop_reason: str | None, deterministic: bool) -> Outcome | None:
+    """Where a search found no rate. On mini-batches the run goes on: the next may have one."""
+    if stop_reason == "non_finite":
+        return Outcome("diverged", "non_finite_gradient")
+    return Outcome("succeeded", stop_reason) if stop_reason and deterministic else None
+
+
 class ArmijoUpdate(BaseUpdate):
     def __init__(self, configurations: Sequence[Configuration], objective: Objective) -> None:
-        super().__init__(configurations, objective)
+        super().__init__(objective)
         self._settings = [Settings.model_validate(c.hyperparameters) for c in configurations]
         self._variants = [
             cast(Variant, each.optimizer.removesuffix("_backtracking")) for each in configurations
@@ -37,10 +44,8 @@ class ArmijoUpdate(BaseUpdate):
             self._lr[row] = rate
             if reason is None:
                 searcher.weights[row].add_(searcher.grads[row], alpha=-rate)
-            elif reason == "non_finite":
-                stopped[row] = Outcome("diverged", "non_finite_gradient")
-            elif self._objective.deterministic:
-                stopped[row] = Outcome("succeeded", reason)
+            elif ending := ending_of(reason, self._objective.deterministic):
+                stopped[row] = ending
             self._skipped[row] = reason is not None and row not in stopped
         lr, trials, skipped = self._columns if loss.is_cpu else self._table.to(loss.device)
         return Step(lr, trials, trials, None, skipped, stopped)

@@ -1,6 +1,6 @@
 """AutoSGM and its special cases on a stack, with static shapes and no host reads."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from optbench.engine.protocols import Objective, Step
+from optbench.engine.protocols import Logged, Objective, Step
 from optbench.engine.updates.bands import Band, bands_of
 from optbench.engine.updates.base import BaseUpdate
 from optbench.engine.updates.gain_columns import GainColumns
@@ -17,7 +17,6 @@ from optbench.engine.updates.modifiers import Schedules, clip, decay_of
 from optbench.optim import lowpass
 from optbench.optim.lowpass import BLOCK, Gains, Terms
 from optbench.optim.special_cases import settings_of
-from optbench.results.progress import Outcome
 from optbench.spec.runs import Configuration
 
 # From this many parameters on, a call to torch's fused Adam for each run beats shared operations.
@@ -45,13 +44,14 @@ class AutoSGMUpdate(BaseUpdate):
     def __init__(
         self, configurations: Sequence[Configuration], objective: Objective, steps: int
     ) -> None:
-        super().__init__(configurations, objective)
+        super().__init__(objective)
         weights = objective.weights
         self._configurations = configurations
         self._settings = [settings_of(c.optimizer, c.hyperparameters) for c in configurations]
         self._forms = [self._form(row) for row in self._live]
-        scheduled = any(each.schedule for each in configurations)
-        self._schedules = Schedules(configurations, steps, weights.device) if scheduled else None
+        schedules = [each.schedule for each in configurations]
+        scheduled = any(schedules)
+        self._schedules = Schedules(schedules, steps, weights.device) if scheduled else None
         self._gains = GainColumns(self._settings, weights)
         self._factors = weights.new_ones(self._width, 1)
         self._rates = self._gains.columns["lr"].clone()
@@ -81,24 +81,25 @@ class AutoSGMUpdate(BaseUpdate):
         live = set(self._live)
         self._tasks = [task for task in self._tasks if not live.isdisjoint(task.rows)]
 
-    def layer_rates(self) -> Tensor | None:
-        if not any("a" in state for state in self._states):
-            return None
+    def layer_rates(self) -> Iterator[Logged]:
         layers = self._objective.layers
-        rates = self._rates.new_full((self._width, len(layers)), torch.nan)
-        for row, (form, state) in enumerate(zip(self._forms, self._states, strict=True)):
-            if form.terms.lr_mode == "layer":
-                rates[row] = state["a"].abs()
-            elif form.terms.lr_mode == "element":
-                parts = state["a"].abs().split([each.stop - each.start for each in layers])
+        sizes = [each.stop - each.start for each in layers]
+        rates = {}
+        for row in self._live:
+            if self._forms[row].terms.lr_mode == "layer":
+                rates[row] = self._states[row]["a"].abs()
+            elif self._forms[row].terms.lr_mode == "element":
+                parts = self._states[row]["a"].abs().split(sizes)
                 rates[row] = torch.stack([part.mean() for part in parts])
-        return rates * self._factors
+        if rates:
+            applied = torch.stack([rate * self._factors[row] for row, rate in rates.items()])
+            yield Logged(tuple(f"lr/{each.name}" for each in layers), tuple(rates), applied)
 
     @contextmanager
-    def evaluating(self) -> Iterator[Mapping[int, Outcome]]:
+    def evaluating(self) -> Iterator[None]:
         self._swap()
         try:
-            yield {}
+            yield
         finally:
             self._swap()
 

@@ -1,13 +1,9 @@
 """What most updates have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 
-from torch import Tensor
-
-from optbench.engine.protocols import Objective
-from optbench.results.progress import Outcome
-from optbench.spec.runs import Configuration
+from optbench.engine.protocols import Logged, Objective
 
 
 class BaseUpdate:
@@ -15,19 +11,19 @@ class BaseUpdate:
 
     capturable = False
 
-    def __init__(self, configurations: Sequence[Configuration], objective: Objective) -> None:
+    def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._width = len(configurations)
+        self._width = len(objective.weights)
         self._live = list(range(self._width))
+
+    def begin_step(self, done: int) -> None:
+        pass
 
     def retire(self, run: int) -> None:
         self._live = [row for row in self._live if row != run]
 
-    def layer_rates(self) -> Tensor | None:
-        return None
+    def layer_rates(self) -> Iterator[Logged]:
+        return iter(())
 
-    def evaluating(self) -> AbstractContextManager[Mapping[int, Outcome]]:
-        return nullcontext({})
-
-    def evaluated(self, val_loss: Tensor) -> None:
-        pass
+    def evaluating(self) -> AbstractContextManager[None]:
+        return nullcontext()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -10,14 +11,15 @@ from optbench.engine.protocols import Objective
 from optbench.spec.runs import Configuration
 from optbench.spec.schedules import Schedule
 
+# Steps whose factors are worked out together.
+STRETCH = 256
+
 
 class Schedules:
     """Every run's schedule as one formula of the step, so that a CUDA graph can follow it."""
 
-    def __init__(
-        self, configurations: Sequence[Configuration], steps: int, device: torch.device
-    ) -> None:
-        schedules = [each.schedule or Schedule(name="constant") for each in configurations]
+    def __init__(self, given: Sequence[Schedule | None], steps: int, device: torch.device) -> None:
+        schedules = [each or Schedule(name="constant") for each in given]
         most = max(len(s.milestones) if s.name == "step" else 0 for s in schedules)
         rows = [_coefficients(schedule, steps, most) for schedule in schedules]
         table = torch.tensor(rows, dtype=torch.float64, device=device).T.contiguous()
@@ -31,6 +33,18 @@ class Schedules:
         for drop in self._drops:
             factor = torch.where(done >= drop, torch.maximum(factor * gamma, floor), factor)
         return factor * ((done + 1) / warmup).clamp_(max=1)
+
+
+def schedule_factor(schedule: Schedule, steps: int, done: int) -> float:
+    """One run's factor for the step that follows `done` steps."""
+    stretch, place = divmod(done, STRETCH)
+    return _stretch_of_factors(schedule, steps, stretch)[place]
+
+
+@lru_cache(maxsize=256)
+def _stretch_of_factors(schedule: Schedule, steps: int, stretch: int) -> list[float]:
+    done = torch.arange(stretch * STRETCH, (stretch + 1) * STRETCH, dtype=torch.float64)
+    return Schedules([schedule], steps, done.device).factors(done).tolist()
 
 
 def _coefficients(schedule: Schedule, steps: int, drop_count: int) -> list[float]:
@@ -51,7 +65,7 @@ def clip(grads: Tensor, most: Tensor | float) -> None:
 
 def decay_of(configuration: Configuration, objective: Objective, weight_decay: float) -> Tensor:
     """The decay of each weight: [1] where all have the same, else [parameters]."""
-    exempt = [layer for layer in objective.layers if layer.kind in configuration.no_decay]
+    exempt = [layer for layer in objective.layers if layer.role in configuration.no_decay]
     size = objective.weights.shape[1] if exempt and weight_decay else 1
     decay = objective.weights.new_full((size,), weight_decay)
     for layer in exempt if weight_decay else []:

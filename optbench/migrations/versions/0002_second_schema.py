@@ -9,6 +9,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _keep_weights()
+    _park_runs()
     _administer()
     _tell_runs_apart()
     _send_code()
@@ -53,6 +54,14 @@ def _keep_weights() -> None:
     kept = sa.text("weights IS NOT NULL")
     op.create_index(
         "runs_with_weights", "runs", ["weights"], postgresql_where=kept, sqlite_where=kept
+    )
+
+
+def _park_runs() -> None:
+    op.add_column("runs", sa.Column("parked_on", sa.Text()))
+    parked = sa.text("parked_on IS NOT NULL")
+    op.create_index(
+        "runs_parked", "runs", ["parked_on"], postgresql_where=parked, sqlite_where=parked
     )
 
 

@@ -11,6 +11,8 @@ from optbench.spec.catalog.datasets import Task
 from optbench.spec.errors import SpecError
 from optbench.spec.fields import NotBoolean, Strict
 
+TOKENS_IN_A_PIECE = 2048
+
 Units = Annotated[int, Field(ge=1, le=65_536), NotBoolean]
 Hidden = Annotated[list[Units], Field(min_length=1, max_length=64)]
 
@@ -33,6 +35,10 @@ class ModelOptions(Strict):
         return data.task
 
     def parameters(self, data: DataShape) -> int | None:
+        return None
+
+    def piece(self, data: DataShape) -> int | None:
+        """How many examples are best computed at once on a CPU. None where they interact."""
         return None
 
 
@@ -71,6 +77,9 @@ class DenseOptions(ModelOptions):
 
     def parameters(self, data: DataShape) -> int:
         return _dense_parameters(self.sizes(data))
+
+    def piece(self, data: DataShape) -> int:
+        return 2048
 
 
 class Logistic(DenseOptions):
@@ -122,6 +131,9 @@ class LeNet(ModelOptions):
     def parameters(self, data: DataShape) -> int:
         convolutions = (data.inputs[0] * 25 + 1) * 6 + (6 * 25 + 1) * 16
         return convolutions + _dense_parameters(self.dense_sizes(data))
+
+    def piece(self, data: DataShape) -> int:
+        return 256
 
 
 class Convolution(NamedTuple):
@@ -200,6 +212,12 @@ class Transformer(ModelOptions):
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
         return self
+
+    def tokens(self, data: DataShape) -> int:
+        return data.inputs[0]
+
+    def piece(self, data: DataShape) -> int:
+        return max(1, TOKENS_IN_A_PIECE // self.tokens(data))
 
     def _parameters_after_embedding(self, tokens: int, outputs: int) -> int:
         block = 12 * self.width**2 + 13 * self.width

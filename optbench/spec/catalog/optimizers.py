@@ -160,4 +160,4 @@ def stack_family(configuration: Configuration) -> str:
     """Runs may share a stack only where this is equal."""
     if family(configuration) != "torch":
         return family(configuration)
-    return f"torch/{configuration.optimizer}/{configuration.source}"
+    return "/".join(["torch", configuration.optimizer, *sorted(configuration.plugins)])

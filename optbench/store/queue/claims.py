@@ -12,6 +12,7 @@ from optbench.spec.runs import DeviceType, RunSpec
 from optbench.store.accounts.users import charge, usage
 from optbench.store.database import Database, now
 from optbench.store.queue.leases import Checkpoint, revoke
+from optbench.store.queue.parking import RESTARTED
 from optbench.store.queue.stacks import next_runs, next_stack
 from optbench.store.tables import (
     IS_LIVE,
@@ -35,7 +36,7 @@ _HOLD_RUNS = (
     update(RunRow)
     .where(RunRow.id.in_(_RUN_IDS))
     .values(state="running", lease_id=bindparam("fence"))
-    .returning(RunRow.id, RunRow.seed, RunRow.spec, RunRow.checkpoint)
+    .returning(RunRow.id, RunRow.seed, RunRow.spec, RunRow.checkpoint, RunRow.environment)
 )
 _START_JOBS = (
     update(JobRow)
@@ -70,6 +71,8 @@ class Claim(NamedTuple):
     runs: list[HeldRun]
     leaves_work: bool
     """Whether another slot like this one would find something too."""
+    parked_run: int | None = None
+    """The id of its one run, where that stays in this slot's memory between slices."""
 
 
 class _Questions(NamedTuple):
@@ -97,18 +100,19 @@ def claim(db: Database, claimant: Claimant) -> Claim | None:
         if abandoned := session.scalar(_ON_SEAT.with_for_update(), seat):
             revoke(session, abandoned)
         users = session.scalars(_BUSY_USERS).all()
-        if (job := _next_job(session, users, questions)) is None:
+        if (job := _next_job(session, users, questions, claimant.slot)) is None:
             return None
         fence = _lease(session, job, claimant)
-        rows = _hold(
-            session, next_stack(session, job, claimant.device_type, claimant.max_width), fence
-        )
+        stack = next_stack(session, job, claimant.device_type, claimant.max_width, claimant.slot)
+        rows = _hold(session, stack, fence)
+        if parked := next((row.id for row in rows if RESTARTED in row.environment), None):
+            session.get_one(RunRow, parked).parked_on = claimant.slot
         leaves_work = bool(session.scalar(questions.any_job))
     runs = [
         HeldRun(run_id, RunSpec.model_validate(spec), Checkpoint(**saved) if saved else None)
-        for run_id, _, spec, saved in sorted(rows, key=lambda row: (row.seed, row.id))
+        for run_id, _, spec, saved, _ in sorted(rows, key=lambda row: (row.seed, row.id))
     ]
-    return Claim(fence, runs, leaves_work)
+    return Claim(fence, runs, leaves_work, parked)
 
 
 @lru_cache(maxsize=32)
@@ -135,10 +139,12 @@ def _questions(
     )
 
 
-def _next_job(session: Session, users: Sequence[UserRow], questions: _Questions) -> JobRow | None:
+def _next_job(
+    session: Session, users: Sequence[UserRow], questions: _Questions, slot: str | None
+) -> JobRow | None:
     """Fair share picks the user; priority, then age, picks among that user's jobs."""
     for user in sorted(users, key=lambda user: usage(user, now(session))):
-        if job := session.scalar(questions.owners_first_job, {"owner": user.name}):
+        if job := session.scalar(questions.owners_first_job, {"owner": user.name, "slot": slot}):
             return job
     return None
 

@@ -50,7 +50,8 @@ class Renewal(NamedTuple):
 
 def totals_of(progress: RunProgress) -> dict[str, Any]:
     cost = {"forward": progress.forward, "backward": progress.backward}
-    return {"summary": progress.summary, "skipped_steps": progress.skipped_steps, "cost": cost}
+    totals = {"summary": progress.summary, "skipped_steps": progress.skipped_steps, "cost": cost}
+    return totals | ({"remarks": progress.remarks} if progress.remarks else {})
 
 
 def report(
@@ -180,6 +181,7 @@ def _blame(runs: list[RunRow], cause: str) -> None:
 
 def _finish(run: RunRow, outcome: Outcome) -> None:
     run.state, run.stop_reason, run.checkpoint = outcome.state, outcome.stop_reason, None
+    run.parked_on = None
     # Postgres takes neither NUL nor lone surrogates, and a traceback may hold anything.
     error = (outcome.error or "")[-_LONGEST_ERROR:].replace("\0", "").encode(errors="replace")
     run.error = error.decode() or None

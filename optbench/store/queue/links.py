@@ -91,6 +91,7 @@ def forget_progress(session: Session, runs: Collection[RunRow]) -> None:
     chunks.discard(session, [run.id for run in runs])
     for run in runs:
         run.checkpoint, run.steps, run.saved_steps, run.totals, run.environment = None, 0, 0, {}, {}
+        run.parked_on = None
     session.flush()
 
 

@@ -10,6 +10,7 @@ from optbench.spec.runs import DeviceType, RunSpec
 from optbench.spec.stacking import best_shape
 from optbench.store.queue.job_state import seconds_in_flight
 from optbench.store.queue.leases import ALONE_AFTER_ATTEMPTS
+from optbench.store.queue.parking import IS_FREE_FOR_SLOT
 from optbench.store.queue.slots import is_open_to
 from optbench.store.tables import (
     IS_LIVE,
@@ -36,7 +37,7 @@ def next_runs(job_id: Any, *columns: Any) -> Select[Any]:
 
 
 def _queued_runs(*columns: Any) -> Select[Any]:
-    return select(*columns).join_from(LinkRow, RunRow).where(IS_OPEN, IS_QUEUED)
+    return select(*columns).join_from(LinkRow, RunRow).where(IS_OPEN, IS_QUEUED, IS_FREE_FOR_SLOT)
 
 
 def _mates_among(runs: Select[Any]) -> Select[Any]:
@@ -70,10 +71,10 @@ _STEPS_LEFT = select(
 
 
 def next_stack(
-    session: Session, job: JobRow, device: DeviceType, max_width: int | None
+    session: Session, job: JobRow, device: DeviceType, max_width: int | None, slot: str | None
 ) -> list[int]:
     """The job's first queued run, and as many like it as are worth training beside it."""
-    head: RunRow = session.scalars(_HEAD, {"job": job.id}).one()
+    head: RunRow = session.scalars(_HEAD, {"job": job.id, "slot": slot}).one()
     shape = best_shape(RunSpec.model_validate(head.spec), device)
     widest = min(filter(None, [shape.width, head.widest, max_width]))
     if head.attempts >= ALONE_AFTER_ATTEMPTS or widest == 1:

@@ -15,6 +15,7 @@ from optbench.results.progress import RunProgress
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
+from tests.engine.stacks import weights_of
 
 DIGITS = {"name": "digits", "train_size": 200, "test_size": 50}
 FULL_BATCH = {
@@ -44,8 +45,8 @@ class Bench:
         catalog = Catalog.of([self.resources.plugins.describe()])
         return [run.spec for run in make_plan(document, catalog, Limits())[1]]
 
-    def stack(self, runs):
-        return Stack(runs, "cpu", self.resources, threads=1)
+    def stack(self, runs, checkpoints=()):
+        return Stack(runs, "cpu", self.resources, 1, checkpoints)
 
     def train(self, runs, resume_after=None):
         """With `resume_after`, a second stack takes over from checkpoints."""
@@ -56,16 +57,14 @@ class Bench:
             ):
                 reports.append(report)
             assert not any(progress.outcome for progress in reports[-1])
-            paused, stack = stack, self.stack(runs)
-            for row in range(len(runs)):
-                paused.save(row, self.folder / "checkpoint")
-                stack.load(row, self.folder / "checkpoint")
+            paths = [self.folder / f"checkpoint-{row}" for row in range(len(runs))]
+            for row, path in enumerate(paths):
+                stack.save(row, path)
+            stack = self.stack(runs, paths)
         reports += stack.train(lambda: False)
         return [
             Trained(weights.clone(), _joined(progress), progress[-1])
-            for weights, progress in zip(
-                stack.problem.weights, zip(*reports, strict=True), strict=True
-            )
+            for weights, progress in zip(weights_of(stack), zip(*reports, strict=True), strict=True)
         ]
 
     def plain(self, run):
@@ -78,18 +77,23 @@ class Bench:
             nn.ReLU(),
             nn.Linear(8, 10),
         )
-        start = self.stack([run]).problem.weights[0]
+        start = weights_of(self.stack([run]))[0]
         for p, values in zip(
             model.parameters(), start.split([p.numel() for p in model.parameters()]), strict=True
         ):
             p.data.copy_(values.view_as(p))
-        data = self.resources.data(run.workload.dataset, torch.device("cpu"))
+        examples = self.examples(run)
 
         def loss(split="train"):
-            inputs, targets = data.train if split == "train" else data.held_out[split]
-            return nn.functional.cross_entropy(model(data.standardised(inputs)), targets)
+            inputs, targets = examples[split]
+            return nn.functional.cross_entropy(model(inputs), targets)
 
         return model, loss
+
+    def examples(self, run):
+        problem = self.resources.problem(run.workload, torch.device("cpu"))
+        splits = {"train": problem.train, **problem.held_out}
+        return {name: split.take(slice(None)) for name, split in splits.items()}
 
 
 def plain_loop(model, loss, *optimizers, scheduler=None, clip=None):

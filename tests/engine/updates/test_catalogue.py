@@ -13,6 +13,7 @@ from torch import optim
 from optbench.optim import AutoSGM, Backtracking
 from optbench.spec.axes.spaces import LogUniform
 from optbench.spec.catalog.optimizers import OPTIMIZERS
+from tests.engine.stacks import weights_of
 from tests.engine.updates.bench import (
     FULL_BATCH,
     MINI_BATCH,
@@ -77,7 +78,7 @@ def test_soap_equals_its_library_when_both_get_the_very_same_gradients(bench):
     """Its eigenbasis of a singular matrix turns on rounding, so torch.nn's would not do."""
     options = {"lr": 0.01, "precondition_frequency": 4}
     runs = bench.runs(FULL_BATCH, {"name": "soap", **options})
-    problem, (model, _) = bench.stack(runs).problem, bench.plain(runs[0])
+    problem, (model, _) = bench.stack(runs).training.stepper.objective, bench.plain(runs[0])
     params = list(model.parameters())
     optimizer = pytorch_optimizer.SOAP(params, **options)
     for _ in range(FULL_BATCH["steps"]):
@@ -105,7 +106,7 @@ def test_defaults_are_the_librarys_own(bench, name):
     library = next(library for row, _, library in TABLE if row == name)
     workload = {"function": "quartic", "start": [0.5, -0.7], "steps": 3}
     runs = bench.runs(workload, {"name": name})
-    w = bench.stack(runs).problem.weights[0].clone().requires_grad_()
+    w = weights_of(bench.stack(runs))[0].clone().requires_grad_()
     defaults = library([w]).defaults
     for field, value in runs[0].configuration.hyperparameters.items():
         assert defaults[field] == (tuple(value) if isinstance(value, list) else value)

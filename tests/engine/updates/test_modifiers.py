@@ -5,6 +5,7 @@ from torch.optim import lr_scheduler
 
 from optbench.optim import AutoSGM, Backtracking
 from optbench.spec.errors import SpecError
+from tests.engine.stacks import weights_of
 from tests.engine.updates.bench import FULL_BATCH, assert_same_run, plain_loop
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -83,7 +84,7 @@ def test_no_decay_spares_the_biases_of_its_own_run(bench, name, library):
 def test_no_decay_tells_norms_from_biases(bench):
     entry = {"name": "sgd", "lr": 1e-9, "weight_decay": 5e8, "no_decay": ["norm"]}
     runs = bench.runs(FULL_BATCH | {"model": "normalised", "steps": 1}, entry)
-    start = bench.stack(runs).problem.weights[0]
+    start = weights_of(bench.stack(runs))[0]
     kept = torch.cat([torch.full((520,), 0.5), torch.ones(16), torch.full((90,), 0.5)])
     torch.testing.assert_close(bench.train(runs)[0].weights, start * kept, rtol=0, atol=1e-8)
 

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from optbench.engine.updates.mbt import Progress
+from optbench.optim.mbt import Progress
+from tests.engine.stacks import weights_of
 from tests.engine.updates.bench import DIGITS, FULL_BATCH, MINI_BATCH, assert_identical
 from tests.optim.problems import VECTORS
 
@@ -35,7 +36,7 @@ def test_on_mini_batches_a_failed_search_skips_its_step_and_training_goes_on(ben
     assert skipping.last.outcome.stop_reason == "budget"
     assert (skipping.last.skipped_steps, sound.last.skipped_steps) == (2, 0)
     assert (skipping.series["lr"], skipping.series["trials"]) == ([0, 0], [200, 200])
-    assert torch.equal(skipping.weights, bench.stack(runs).problem.weights[0])
+    assert torch.equal(skipping.weights, weights_of(bench.stack(runs))[0])
 
 
 @pytest.mark.usefixtures("float64")

@@ -1,0 +1,177 @@
+"""A problem's batches, on the device. Runs of one seed share the work of fetching them."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.data import TensorDataset
+
+from optbench.engine.loaders import Loader, Request
+from optbench.engine.order import Order
+from optbench.problems.contract import Problem
+from optbench.problems.examples import DeviceDataset
+from optbench.spec.metrics import Split
+from optbench.spec.runs import BatchedWorkload, ProblemWorkload, Workload
+
+KEPT_SPLIT_BYTES = 2**28
+# A model on a data set is evaluated on this many examples at a time, unless it has a `piece`.
+EVALUATED_AT_ONCE = 128
+
+log = logging.getLogger(__name__)
+
+
+class Piece(NamedTuple):
+    """Examples that go through the model together."""
+
+    batch: Any
+    size: int
+
+
+@dataclass(frozen=True)
+class Batches:
+    """What a problem's `evaluate` is given. Like a DataLoader, it can be gone through again."""
+
+    pieces: Callable[[], Iterator[Piece]]
+    count: int
+
+    def __iter__(self) -> Iterator[Any]:
+        return (piece.batch for piece in self.pieces())
+
+    def __len__(self) -> int:
+        return self.count
+
+
+class Feed:
+    def __init__(
+        self, problem: Problem, workload: Workload, seeds: Sequence[int], device: torch.device
+    ) -> None:
+        self.sign_of_life: Callable[[], object] = lambda: None
+        """To be called at each pass that a step or an evaluation adds."""
+        self._problem, self._device, self._steps = problem, device, workload.steps
+        self._may_be_changed = workload.is_own
+        self.train = self._prepared(problem.train)
+        self._held_out = {name: self._prepared(each) for name, each in problem.held_out.items()}
+        self.batch_size = self.steps_per_epoch = 1
+        if isinstance(workload, BatchedWorkload):
+            self.batch_size = workload.examples_per_step
+            self.steps_per_epoch = workload.steps_per_epoch
+        is_problem = isinstance(workload, ProblemWorkload)
+        self._evaluated_at_once = problem.piece or (
+            self.batch_size if is_problem else EVALUATED_AT_ONCE
+        )
+        self._orders = {seed: self.order([seed]) for seed in seeds}
+        self.deterministic = self._orders[seeds[0]].always_the_same and not is_problem
+        """Whether each step has the same loss, so that a failed search would fail again."""
+        self._loader = Loader(problem.train, problem.collate)
+        self._latest: dict[int, tuple[int, Any]] = {}
+        self._ahead: Iterator[Any] | None = None
+        self._next_ahead, self._may_read_ahead = -1, True
+        self._kept_splits: dict[Split, list[Piece]] = {}
+
+    def order(self, seeds: Sequence[int]) -> Order:
+        return Order(self._problem.train, self.batch_size, self.steps_per_epoch, seeds)
+
+    def pieces(self, seed: int, done: int, whole: bool) -> list[Piece]:
+        """The batch of the step that follows `done` steps. With `whole`, it is one piece."""
+        draw = self._orders[seed].draw(done)[:, 0]
+        if not (whole or draw.shape[1] <= (self._problem.piece or draw.shape[1])):
+            return self._split(draw, seed, done)
+        position = 0 if self.deterministic else done
+        if self._latest.get(seed, (-1,))[0] != position and not self._take_from_ahead(done):
+            self._latest[seed] = position, self._fetch(draw, seed, done)
+        return [Piece(self._own(self._latest[seed][1]), draw.shape[1])]
+
+    def other_batches(self, seed: int, done: int, count: int) -> Iterator[list[Piece]]:
+        for place, draw in enumerate(self._orders[seed].other_draws(done, count)):
+            yield self._split(draw[:, 0], seed, done, place)
+
+    def held_out(self, split: Split) -> Iterator[Piece]:
+        for batch, size in self._kept_splits.get(split) or self._read_split(split):
+            self.sign_of_life()
+            yield Piece(self._own(batch), size)
+
+    def batches_of(self, split: Split) -> "Batches":
+        count = math.ceil(len(self._held_out[split]) / self._evaluated_at_once)
+        return Batches(partial(self.held_out, split), count)
+
+    def _split(self, draw: Tensor, seed: int, *position: int) -> list[Piece]:
+        parts = draw.split(self._problem.piece or draw.shape[1], dim=1)
+        return [
+            Piece(self._fetch(part, seed, *position, place), part.shape[1])
+            for place, part in enumerate(parts)
+        ]
+
+    def _fetch(self, draw: Tensor, seed: int, *position: int) -> Any:
+        if isinstance(self.train, DeviceDataset):
+            return self.train.take(*draw.to(self.train.device))
+        return self._moved(self._loader[Request(draw[0].tolist(), seed, position)])
+
+    def _take_from_ahead(self, done: int) -> bool:
+        """Get every seed's batch of this step from other processes, where that pays."""
+        if not (self._may_read_ahead and self._loader.is_slow) or done < self._next_ahead:
+            return False
+        try:
+            if self._ahead is None or done > self._next_ahead:
+                self._ahead = self._loader.read_ahead(self._requests(done))
+            self._latest = {seed: (done, self._moved(next(self._ahead))) for seed in self._orders}
+        except Exception as error:  # A fault of the data's own comes again, in its run.
+            log.warning("Not reading ahead any more: %s", str(error).strip().splitlines()[-1:])
+            self._ahead, self._may_read_ahead = None, False
+            return False
+        self._next_ahead = done + 1
+        return True
+
+    def _requests(self, start: int) -> Iterator[Request]:
+        orders = {seed: self.order([seed]) for seed in self._orders}
+        for done in range(start, self._steps):
+            for seed, order in orders.items():
+                yield Request(order.draw(done)[0, 0].tolist(), seed, (done,))
+
+    def _read_split(self, split: Split) -> Iterator[Piece]:
+        dataset, size = self._held_out[split], self._evaluated_at_once
+        parts = [range(len(dataset))[at : at + size] for at in range(0, len(dataset), size)]
+        if isinstance(dataset, DeviceDataset):
+            yield from (Piece(dataset.take(slice(p.start, p.stop)), len(p)) for p in parts)
+            return
+        loader = Loader(dataset, self._problem.collate)
+        requests = [Request([*part], 0, (part.start,)) for part in parts]
+        is_ahead = self._ahead is not None
+        batches = loader.read_ahead(requests) if is_ahead else map(loader.__getitem__, requests)
+        kept, room = [], KEPT_SPLIT_BYTES
+        for batch, part in zip(batches, parts, strict=True):
+            piece, room = Piece(self._moved(batch), len(part)), room - _bytes(batch)
+            kept += [piece] * (room >= 0)
+            yield piece
+        if room >= 0:
+            self._kept_splits[split] = kept
+
+    def _prepared(self, dataset: Any) -> Any:
+        """Tensors are moved to the device once, and not collated example by example."""
+        if type(dataset) is not TensorDataset or self._problem.collate:
+            return dataset
+        fits = self._device.type == "cpu" or _bytes(dataset.tensors) <= KEPT_SPLIT_BYTES
+        return DeviceDataset(*self._moved(dataset.tensors)) if fits else dataset
+
+    def _moved(self, batch: Any) -> Any:
+        return tree_map(lambda leaf: leaf.to(self._device) if hasattr(leaf, "to") else leaf, batch)
+
+    def _own(self, batch: Any) -> Any:
+        """A plugin may change its batch in place, and the next pass must not notice."""
+        if not self._may_be_changed:
+            return batch
+        return tree_map(lambda x: x.clone() if isinstance(x, Tensor) else deepcopy(x), batch)
+
+
+def _bytes(batch: Any) -> int:
+    """Of its tensors and arrays, also in a mapping of a library's own."""
+    return sum(
+        _bytes([*leaf.values()]) if hasattr(leaf, "keys") else getattr(leaf, "nbytes", 64)
+        for leaf in tree_leaves(batch)
+    )

@@ -1,0 +1,185 @@
+"""One run's optimizers, stepped as a loop of the user's own would step them."""
+
+import inspect
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from numbers import Real
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from optbench.engine.feed import Feed
+from optbench.engine.optimizers import remarks
+from optbench.engine.optimizers.closures import Closure, Passes
+from optbench.engine.optimizers.library import applied_rate
+from optbench.engine.optimizers.parts import Context, Member, Part, build, parts_of
+from optbench.engine.optimizers.roles import roles_of
+from optbench.engine.updates.modifiers import schedule_factor
+from optbench.optim import AutoSGM, Backtracking
+from optbench.optim.mbt import MBT
+from optbench.plugins import Registry
+from optbench.spec.catalog.optimizers import OPTIMIZERS
+from optbench.spec.runs import RunSpec
+
+_HABITS = "takes_closure", "calls_closure", "remarks"
+
+
+class RefusedClosure(Exception):
+    """A first step raised without having called its closure."""
+
+
+class Stepped(NamedTuple):
+    lr: float
+    trials: int | None = None
+    forward: int = 0
+    """Passes beyond the step's first."""
+    backward: int = 0
+    stop_reason: str | None = None
+    """Why a line search found no rate."""
+
+
+class Optimizers:
+    """An entry's optimizer, and those that `groups` hands roles to."""
+
+    def __init__(
+        self, spec: RunSpec, model: nn.Module, feed: Feed, plugins: Registry, takes_closure: bool
+    ) -> None:
+        self._configuration, self._steps = spec.configuration, spec.workload.steps
+        self.takes_closure, self.calls_closure = takes_closure, False
+        named = dict(model.named_parameters())
+        self.members = [Member(name, role, named[name]) for name, role in roles_of(model).items()]
+        self._params = [member.parameter for member in self.members]
+        self._context = Context(model, self.members, self._steps, feed)
+        planned = parts_of(self._configuration, self.members)
+        self._planned = [part for part in planned if part.members]
+        self.parts = [build(p, self._configuration, self._context, plugins) for p in self._planned]
+        self._require_one_for_each_parameter()
+        self.remarks = [remarks.idle_optimizer(p.optimizer) for p in planned if not p.members]
+        for part, optimizer in zip(self._planned, self.parts, strict=True):
+            if part.is_plugin:
+                self.remarks += remarks.uncalled_methods(part.optimizer, optimizer)
+        self._arguments = [*map(_arguments_of_step, self._planned, self.parts)]
+        self._base_rates: list[Any] = [group.get("lr") for group in self._groups()]
+        if self._configuration.schedule and None in self._base_rates:
+            name = self._configuration.optimizer
+            raise ValueError(f"{name} has no lr to schedule; remove schedule")
+        self.switch("train")
+
+    @property
+    def sees_passes(self) -> bool:
+        """Whether it could tell the module's own pass over the whole batch from any other."""
+        return (
+            self._context.has_shown_model
+            or self._configuration.create_graph
+            or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in self._params)
+        )
+
+    @property
+    def swaps_weights(self) -> bool:
+        """Whether evaluation may see other weights than training does."""
+        return any(callable(getattr(each, "eval", None)) for each in self.parts)
+
+    @property
+    def needs_new_statistics(self) -> bool:
+        """AutoSGM's averaged weights stay near enough to those that BatchNorm has seen."""
+        return self.swaps_weights and not isinstance(self.parts[0], AutoSGM)
+
+    def step(self, done: int, loss: Tensor, passes: Passes) -> Stepped:
+        if schedule := self._configuration.schedule:
+            factor = schedule_factor(schedule, self._steps, done)
+            for group, rate in zip(self._groups(), self._base_rates, strict=False):
+                group["lr"] = rate * factor
+        self._clip()
+        first, forward, backward = self.parts[0], 0, 0
+        before = dict(first.param_groups[0])
+        with torch.enable_grad():
+            # Those without a closure go first: another's further passes replace the gradients.
+            for place in sorted(range(len(self.parts)), key=lambda at: bool(self._arguments[at])):
+                if not (self.takes_closure and self._arguments[place]):
+                    self.parts[place].step()
+                    continue
+                closure = self._step_with_closure(place, done, loss, passes)
+                forward, backward = forward + closure.forward, backward + closure.backward
+        return Stepped(
+            self._rate(first, before),
+            getattr(first, "last_trials", None),
+            forward,
+            backward,
+            first.stop_reason if isinstance(first, Backtracking) else None,
+        )
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        self.switch("eval")
+        yield
+        self.switch("train")
+
+    def evaluated(self, val_loss: float) -> None:
+        if isinstance(self.parts[0], MBT):
+            self.parts[0].hear(val_loss)
+
+    def habits(self) -> dict[str, Any]:
+        """What has been learnt about the optimizers, for a checkpoint."""
+        return deepcopy({name: vars(self)[name] for name in _HABITS})
+
+    def adopt(self, habits: dict[str, Any]) -> None:
+        vars(self).update(deepcopy(habits))
+
+    def _step_with_closure(self, place: int, done: int, loss: Tensor, passes: Passes) -> Closure:
+        part, is_expected = self._planned[place], self.calls_closure or not done
+        closure = Closure(passes, self._params, loss, self._clip, is_expected)
+        extras = {"probe": closure, "other_batches": closure.other_batches}
+        ours = {name: extras[name] for name in self._arguments[place] if name in extras}
+        wants_loss = self._arguments[place][0] == "loss"
+        try:
+            # What it returns is held, so that a loss which is handed on does not count as unread.
+            _ = self.parts[place].step(closure() if wants_loss else closure, **ours)  # type: ignore[arg-type]
+        except Exception as error:
+            if part.is_plugin and not done and not closure.calls:
+                raise RefusedClosure from error
+            raise
+        self.calls_closure |= closure.calls > 0
+        remark = remarks.probe_without_gradients(part.optimizer)
+        if part.is_plugin and closure.was_wanted_for_gradients and remark not in self.remarks:
+            self.remarks.append(remark)
+        return closure
+
+    def _rate(self, first: Optimizer, before: dict[str, Any]) -> float:
+        if isinstance(own := getattr(first, "last_lr", None), Real | Tensor):
+            return float(own)
+        if not self._planned[0].is_plugin:
+            return applied_rate(self._planned[0].optimizer, first, before)
+        return float(before["lr"]) if isinstance(before.get("lr"), Real | Tensor) else math.nan
+
+    def _clip(self) -> None:
+        if (most := self._configuration.clip_grad_norm) is not None:
+            nn.utils.clip_grad_norm_(self._params, most)
+
+    def switch(self, mode: str) -> None:
+        for optimizer in self.parts:
+            if callable(method := getattr(optimizer, mode, None)):
+                method()
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.parts for group in optimizer.param_groups]
+
+    def _require_one_for_each_parameter(self) -> None:
+        for part, optimizer in zip(self._planned, self.parts, strict=True):
+            held = {id(p) for group in optimizer.param_groups for p in group["params"]}
+            others = {id(p) for p in self._params} - {id(m.parameter) for m in part.members}
+            if held & others:
+                raise ValueError(
+                    f"{part.optimizer} took parameters that `groups` hands to another optimizer; "
+                    "let its first argument be `params` or `named_parameters`"
+                )
+
+
+def _arguments_of_step(part: Part, optimizer: Optimizer) -> list[str]:
+    """Empty for a step that gets no closure."""
+    if part.is_plugin or OPTIMIZERS[part.optimizer].line_search:
+        return [*inspect.signature(optimizer.step).parameters]
+    return []

@@ -1,0 +1,98 @@
+"""The catalogue's optimizers as torch classes."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from optbench.optim import AutoSGM, Backtracking
+from optbench.optim.mbt import MBT
+from optbench.spec.catalog.optimizers import OPTIMIZERS
+
+Factory = Callable[..., Optimizer]
+
+
+def _light(cls: type[Optimizer]) -> Any:
+    """The class without torch's guards against its compiler, which take a second to import."""
+    methods = {"add_param_group": inspect.unwrap(Optimizer.add_param_group)}
+    methods["step"] = torch.no_grad()(inspect.unwrap(cls.step))
+    return type(cls.__name__, (cls,), methods)
+
+
+_SGD, _Adam, _AdamW = map(_light, (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW))
+
+
+def _fused(cls: Factory, params: list[Any], **options: Any) -> Optimizer:
+    tensors = [p for each in params for p in (each["params"] if isinstance(each, dict) else [each])]
+    fits = all(p.is_floating_point() and p.is_contiguous() for p in tensors)
+    return cls(params, fused=fits or None, **options)
+
+
+def _nesterov(params: list[Any], momentum: float, **options: Any) -> Optimizer:
+    optimizer: Optimizer = _SGD(params, momentum=momentum, nesterov=momentum > 0, **options)
+    return optimizer
+
+
+class FilterMuon(torch.optim.Muon):
+    """torch's Muon takes matrices alone. As its author does, this flattens each filter to a row."""
+
+    def __init__(self, params: list[Any], **options: Any) -> None:
+        groups = params if isinstance(params[0], dict) else [{"params": params}]
+        self._matrices = {p: p.detach().flatten(1) for group in groups for p in group["params"]}
+        flat = [each | {"params": [self._matrices[p] for p in each["params"]]} for each in groups]
+        super().__init__(flat, **options)
+
+    def step(self) -> None:  # type: ignore[override]
+        for p, matrix in self._matrices.items():
+            matrix.grad = None if p.grad is None else p.grad.flatten(1)
+        super().step()
+        for p, matrix in self._matrices.items():
+            if not p.is_contiguous():  # Then flattening made a copy.
+                p.detach().copy_(matrix.view(p.shape))
+            matrix.grad = None
+
+
+_OURS: dict[str, Factory] = {
+    "autosgm": AutoSGM,
+    "sgd": _SGD,
+    "heavy_ball": _SGD,
+    "nesterov": _nesterov,
+    "adam": partial(_fused, _Adam),
+    "adamw": partial(_fused, _AdamW),
+    "backtracking": Backtracking,
+    "two_way_backtracking": partial(Backtracking, variant="two_way"),
+    "unbounded_backtracking": partial(Backtracking, variant="unbounded"),
+    "uncapped_backtracking": partial(Backtracking, variant="uncapped"),
+    "mbt": MBT,
+    "muon": FilterMuon,
+}
+
+
+def library_class(name: str) -> Factory:
+    if name in _OURS:
+        return _OURS[name]
+    module, _, attribute = str(OPTIMIZERS[name].library_class).rpartition(".")
+    try:
+        factory: Factory = getattr(import_module(module), attribute)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{name} needs {module}; install it on each worker: pip install {module}"
+        ) from error
+    return factory
+
+
+def applied_rate(name: str, optimizer: Optimizer, before: dict[str, Any]) -> float:
+    """The rate of a library's step, given the first parameter group as it was `before` it."""
+    after = optimizer.param_groups[0]
+    if name == "prodigy":
+        t, (beta1, beta2) = before["k"] + 1, before["betas"]
+        debias = (1 - beta2**t) ** 0.5 / (1 - beta1**t) if before["use_bias_correction"] else 1
+        return float(before["d"] * before["lr"] * debias)
+    if name == "adagrad":
+        done = max(float(optimizer.state[p]["step"]) for p in after["params"]) - 1
+        return float(before["lr"] / (1 + done * before["lr_decay"]))
+    return float(after.get("scheduled_lr", before["lr"]))

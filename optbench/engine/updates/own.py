@@ -1,0 +1,125 @@
+"""Each run's own optimizers, stepping one by one on an accelerator's gradients."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from optbench.engine.loop import Run
+from optbench.engine.optimizers.hybrid import Stepped
+from optbench.engine.protocols import Logged, Objective, Step, Unfit
+from optbench.engine.updates.armijo import ending_of
+from optbench.engine.updates.base import BaseUpdate
+from optbench.optim import AutoSGM
+
+
+class OwnUpdate(BaseUpdate):
+    """The modules' parameters are the truth here, and the objective computes on copies."""
+
+    def __init__(self, runs: Sequence[Run], objective: Objective) -> None:
+        super().__init__(objective)
+        self._runs = dict(enumerate(runs))
+        self._passes = [RowPasses(objective, row, run) for row, run in enumerate(runs)]
+
+    def begin_step(self, done: int) -> None:
+        for _, run in self._working():
+            if obstacle := run.obstacle_to_other_passes():
+                raise Unfit(obstacle)
+            run.begin_step(done)
+
+    def step(self, loss: Tensor) -> Step:
+        stepped = {}
+        for row, run in self._working():
+            with run.guarded():
+                self._passes[row].give_gradients()
+                stepped[row] = run.update(loss[row].clone(), self._passes[row])
+                self._objective.read(row)
+        return step_of(stepped, self._runs, loss)
+
+    def retire(self, run: int) -> None:
+        del self._runs[run]
+
+    def layer_rates(self) -> Iterator[Logged]:
+        return layer_rates_of(dict(self._working()))
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        swapping = [(row, run) for row, run in self._working() if run.optimizers.swaps_weights]
+        self._switch(swapping, "eval")
+        yield
+        self._switch(swapping, "train")
+
+    def state(self, run: int) -> None:
+        return None
+
+    def restore(self, run: int, state: dict[str, Any]) -> None:
+        raise Unfit("the checkpoint holds the state of a stacked update")
+
+    def _switch(self, runs: list[tuple[int, Run]], mode: str) -> None:
+        for row, run in runs:
+            with run.guarded():
+                run.optimizers.switch(mode)
+                self._objective.read(row)
+
+    def _working(self) -> list[tuple[int, Run]]:
+        return [(row, run) for row, run in self._runs.items() if not run.failure]
+
+
+class RowPasses:
+    """A closure's further passes for one run, by the accelerator."""
+
+    def __init__(self, objective: Objective, row: int, run: Run) -> None:
+        self._objective, self._row, self._run = objective, row, run
+        self._rows = torch.tensor([row], device=objective.weights.device)
+        self._grads = objective.views(objective.grads[row])
+        self.other_batches = objective.other_batches
+
+    def give_gradients(self) -> None:
+        """New tensors at each pass, since an optimizer may have kept the last ones."""
+        for p, grad in zip(self._run.params, self._grads, strict=True):
+            p.grad = grad.clone()
+
+    def gradient_again(self) -> Tensor:
+        self._objective.read(self._row)
+        loss = self._objective.loss_and_grad(self._row)[0].clone()
+        self.give_gradients()
+        return loss
+
+    def loss_again(self) -> Tensor:
+        self._objective.read(self._row)
+        return self._objective.loss(self._objective.weights[self._rows], self._rows)[0].clone()
+
+
+def step_of(stepped: Mapping[int, Stepped], live: Mapping[int, Run], like: Tensor) -> Step:
+    """What some runs' own optimizers did, as columns that are as wide as `like`."""
+    stopped = {row: run.failure for row, run in live.items() if run.failure}
+    table = [Stepped(0.0)] * len(like)
+    skipped = [0] * len(like)
+    for row, each in stepped.items():
+        table[row] = each
+        if ending := ending_of(each.stop_reason, live[row].feed.deterministic):
+            stopped[row] = ending
+        skipped[row] = each.stop_reason is not None and not ending
+    rates, trials, forward, backward, _ = zip(*table, strict=True)
+    step = Step(like.new_tensor(rates), stopped=stopped)
+    if any(count is not None for count in trials):
+        step.trials = like.new_tensor([count or 0 for count in trials])
+        step.skipped = like.new_tensor(skipped)
+    if any(forward) or step.trials is not None:
+        step.forward, step.backward = like.new_tensor([forward, backward])
+    return step
+
+
+def layer_rates_of(runs: Mapping[int, Run]) -> Iterator[Logged]:
+    for row, run in runs.items():
+        rates = {
+            f"lr/{name}": rate
+            for optimizer in run.optimizers.parts
+            if isinstance(optimizer, AutoSGM)
+            for name, _, p in run.optimizers.members
+            if (rate := optimizer.automatic_rate(p)) is not None
+        }
+        if rates:
+            yield Logged(tuple(rates), (row,), torch.stack([*rates.values()])[None])

@@ -1,0 +1,1 @@
+"""What is minimised. Plugins and the built-in workloads are written against one contract."""
