@@ -44,12 +44,13 @@ def curves(plan: Plan, runs: Sequence[JobRun], read: ReadSeries, query: CurveQue
     return Curves(series=query.series, x=query.x, curves=kept)
 
 
-def require_known(plan: Plan, workload: int | None, label: str | None) -> None:
+def require_known(plan: Plan, workload: int | None, *asked: str | None) -> None:
     if workload is not None and workload >= len(plan.workloads):
         raise SpecError("workload", f"this job's workloads are 0 to {len(plan.workloads) - 1}")
     labels = [entry.label for entry in plan.entries]
-    if label is not None and label not in labels:
-        raise SpecError("label", unknown("label", label, labels))
+    for label in asked:
+        if label is not None and label not in labels:
+            raise SpecError("label", unknown("label", label, labels))
 
 
 def _asked_for(plan: Plan, runs: Sequence[JobRun], query: CurveQuery) -> Iterator[Seeds]:
@@ -57,12 +58,16 @@ def _asked_for(plan: Plan, runs: Sequence[JobRun], query: CurveQuery) -> Iterato
     for contest in contests(plan, runs, query.metric):
         for contender in contest.contenders if query.workload in (None, contest.index) else ():
             shown = [run for run in contender.runs if run.phase == phase]
+            if query.configs == "tried":
+                further = {run.config for run in shown}
+                searched = (run for run in contender.runs if run.phase == "search")
+                shown += [run for run in searched if run.config not in further]
             if not shown or query.label not in (None, contender.label):
                 continue
             # Until a run has ended, the one that is furthest along stands for its entry.
             best = contender.chosen or max(shown, key=lambda run: run.steps)
             for config, own in grouped(shown, lambda run: run.config).items():
-                if query.configs == "all" or config == best.config:
+                if query.configs != "best" or config == best.config:
                     yield Seeds(sorted(own, key=lambda run: run.seed), config == best.config)
 
 
@@ -71,6 +76,8 @@ def _curve(
 ) -> Curve:
     first = group.runs[0]
     band = _band([series[run.id] for run in group.runs if run.id in series])
+    if query.x_min is not None or query.x_max is not None:
+        band = _within(band, _along(query.x, band.step, group.runs, passes), query)
     diverged = [run for run in group.runs if run.state == "diverged"]
     kept = telling_places(band.low, band.high, ~np.isfinite(band.total), query.max_points)
     step, count = band.step[kept], band.seeds[kept]
@@ -86,17 +93,27 @@ def _curve(
         best=group.best,
         seeds=[run.seed for run in group.runs],
         run_ids=[run.id for run in group.runs],
-        x=_along(query.x, step, group.runs, passes),
+        x=_along(query.x, step, group.runs, passes).tolist(),
         mean=nullable(mean),
         low=nullable(band.low[kept]),
         high=nullable(band.high[kept]),
         count=count.tolist(),
         diverged=[
             Divergence(seed=run.seed, run_id=run.id, x=x)
-            for run, x in zip(diverged, ends, strict=True)
+            for run, x in zip(diverged, ends.tolist(), strict=True)
         ],
         downsampled=len(kept) < len(band.step),
+        points=len(band.step),
     )
+
+
+def _within(band: Band, x: NDArray[np.number], query: CurveQuery) -> Band:
+    """A neighbour on each side lets a line run to the edge."""
+    start = 0 if query.x_min is None else max(np.searchsorted(x, query.x_min, "right") - 1, 0)
+    stop = None if query.x_max is None else np.searchsorted(x, query.x_max) + 1
+    step, total, low, high, seeds = band
+    kept = slice(start, stop)
+    return Band(step[kept], total[kept], low[kept], high[kept], seeds[kept])
 
 
 def _band(seeds: list[Points]) -> Band:
@@ -131,15 +148,14 @@ def _begins(steps: Steps, prefix: Steps) -> bool:
     return np.array_equal(steps[:size], prefix)
 
 
-def _along(axis: XAxis, step: Steps, runs: list[JobRun], passes: dict[str, Points]) -> list[float]:
-    workload = runs[0].workload
-    x: NDArray[np.number] = step
+def _along(
+    axis: XAxis, step: Steps, runs: list[JobRun], passes: dict[str, Points]
+) -> NDArray[np.number]:
     if axis == "epochs":
-        x = step / workload.steps_per_epoch
-    elif axis == "passes":
-        x = _passes_by(step, [passes[run.id] for run in runs if run.id in passes])
-    listed: list[float] = x.tolist()
-    return listed
+        return step / runs[0].workload.steps_per_epoch
+    if axis == "passes":
+        return _passes_by(step, [passes[run.id] for run in runs if run.id in passes])
+    return step
 
 
 def _passes_by(step: Steps, costs: list[Points]) -> NDArray[np.number]:

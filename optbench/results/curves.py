@@ -20,10 +20,13 @@ class CurveQuery(Strict):
     """Only the workload at this place, counted from 0."""
     label: Text | None = None
     """Only this entry."""
-    configs: Literal["all", "best"] = "all"
-    """Every configuration, or each entry's best."""
     metric: Text | None = None
     """What a grid's best is chosen for, in place of the job's own metric."""
+    configs: Literal["all", "best", "tried"] = "all"
+    """Every configuration, or each entry's best. `tried` adds those that a search left behind."""
+    x_min: float | None = None
+    """With `x_max`: only the points between them, and the nearest on either side."""
+    x_max: float | None = None
     max_points: Annotated[int, Field(ge=2, le=100_000)] = 500
     """The most points in one curve."""
 
@@ -55,6 +58,8 @@ class Curve(Result):
     """How many seeds have got this far."""
     diverged: list[Divergence]
     downsampled: bool
+    points: int = 0
+    """How many there were before thinning."""
 
 
 class Curves(Result):

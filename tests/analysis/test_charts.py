@@ -1,10 +1,12 @@
 import json
+from contextlib import suppress
 
 import altair as alt
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from optbench.analysis.charts import Source, draw
 from optbench.results.exports import ChartQuery
@@ -41,14 +43,14 @@ def test_a_curve_is_the_mean_over_seeds_inside_their_range():
     assert (band[0]["low"], band[0]["high"]) == (4, 6)
 
 
-@pytest.mark.parametrize(("metric", "best"), [(None, "a lr=2"), ("test_loss", "a lr=1")])
+@pytest.mark.parametrize(("metric", "best"), [(None, 2), ("test_loss", 1)])
 def test_the_best_that_is_drawn_is_the_best_in_the_metric_asked_for(metric, best):
     def outcome(run):
         return {"summary": dict.fromkeys(run.spec.workload.metrics, run.varied["lr"] / 10)}
 
-    spec = drawn({"a": {"lr": [1, 2]}}, outcome, {"train_loss": falling}, metric=metric)
-    [(_, line)] = layers(spec, "line")
-    assert {row["name"] for row in line} == {best}
+    rates = {"train_loss": lambda run: points([run.varied["lr"]] * 2)}
+    [(_, line)] = layers(drawn({"a": {"lr": [1, 2]}}, outcome, rates, metric=metric), "line")
+    assert {(row["name"], row["y"]) for row in line} == {("a", best)}
 
 
 def test_one_spike_in_a_long_run_stays_in_the_band_and_on_the_axis():
@@ -191,3 +193,77 @@ def test_any_values_give_strict_json(values, scale):
     series = {"train_loss": lambda _: points(values, dtype=float)}
     spec = drawn({"a": {}}, lambda _: loss(1), series, BOWL, scale=scale)
     assert json.loads(json.dumps(spec, allow_nan=False))["layer"]
+
+
+def blowing_up(run):
+    return (
+        points(10.0 ** np.minimum(np.arange(run.steps), 14))
+        if run.label == "wild"
+        else falling(run)
+    )
+
+
+@pytest.mark.parametrize("chart", ["curves", "boxes"])
+def test_a_loss_that_blows_up_and_stays_finite_is_marked_off_the_scale(chart):
+    def outcome(run):
+        return accuracy(-1e14 if run.label == "wild" else 0.5)
+
+    entries = {"calm": {}, "wild": {"lr": 9}}
+    spec = drawn(entries, outcome, {"train_loss": blowing_up}, chart=chart, metric="test_loss")
+    [(encoding, _), *_], [(_, arrows)] = (
+        layers(spec, "area") + layers(spec, "line") + layers(spec, "circle"),
+        layers(spec, "point"),
+    )
+    assert encoding["y"]["scale"]["domain"][1] <= 1
+    assert {row["name"] for row in arrows} == {"wild"}
+    assert arrows[0]["value"] == pytest.approx(1e14)
+
+
+def test_within_limits_every_step_is_drawn_and_the_other_axis_fits_them():
+    long = DIGITS | {"steps": 70_000}
+    spec = drawn({"a": {}}, fine, {"train_loss": falling}, long, x="passes", x_min=1001, x_max=1200)
+    [(encoding, line)] = layers(spec, "line")
+    assert [row["x"] for row in line] == list(range(1000, 1201, 2))
+    assert encoding["x"]["scale"]["domain"] == [1001, 1200]
+    assert encoding["y"]["scale"]["domain"] == pytest.approx([1 / 600, 1 / 501])
+
+
+def test_a_hidden_entry_keeps_its_colour_and_has_no_line():
+    entries, series = {"a": {}, "b": {"lr": 1}, "c": {"lr": 2}}, {"train_loss": falling}
+    [(whole, _)] = layers(drawn(entries, fine, series), "line")
+    [(encoding, line)] = layers(drawn(entries, fine, series, hide="b"), "line")
+    assert encoding["color"] == whole["color"]
+    assert {row["name"] for row in line} == {"a", "c"}
+
+
+def test_the_values_that_a_search_drew_are_no_ticks():
+    plan, stage = planned({"a": {"lr": {"log_uniform": [1e-4, 1]}}}, tune={"budget": 6})
+    runs = played(plan, stage, fine)
+    query = ChartQuery(chart="sensitivity", hyperparameter="lr")
+    [(encoding, _)] = layers(draw(Source(plan, runs, reader(), [], query)), "circle")
+    assert all(tick == float(f"{tick:.0e}") for tick in encoding["x"]["axis"]["values"])
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["curves", "sensitivity", "boxes", "paths"]),
+    st.dictionaries(
+        st.sampled_from(["x_min", "x_max", "y_min", "y_max"]), st.floats(-1e300, 1e300), max_size=3
+    ),
+    st.sampled_from(["auto", "log"]),
+)
+def test_any_limits_give_a_chart_or_a_refusal(chart, limits, scale):
+    series = dict.fromkeys(
+        ["train_loss", "point/0", "point/1"], lambda _: points([2, 1, 0.5], dtype=float)
+    )
+    with suppress(SpecError, ValidationError):
+        spec = drawn(
+            {"a": {"lr": [1, 2]}},
+            lambda _: loss(1),
+            series,
+            BOWL,
+            chart=chart,
+            scale=scale,
+            **limits,
+        )
+        assert json.loads(json.dumps(spec, allow_nan=False))["layer"]

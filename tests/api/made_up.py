@@ -1,4 +1,4 @@
-"""A finished job whose names are awkward, and whose series hold every kind of float."""
+"""Jobs that nothing trained: one with awkward names and every kind of float, and plain ones."""
 
 import numpy as np
 
@@ -20,11 +20,40 @@ SPEC = {
 }
 
 
-def finished_job(team, spec=SPEC):
-    slot, job = team.slot(), team.submit(spec)
+def finished_job(team, spec=SPEC, trained=None):
+    slot, job, trained = team.slot(), team.submit(spec), trained or _trained
     while held := team.claim(slot):
-        leases.commit(team.db, held.fence, {run.id: _trained(run) for run in held.runs}, {}, {})
+        leases.commit(team.db, held.fence, {run.id: trained(run) for run in held.runs}, {}, {})
     return team.job(job)
+
+
+def plain_job(team, optimizers, steps=200, **more):
+    """A job whose numbers follow from `plain_loss`."""
+    workload = {"model": "mlp", "dataset": "digits", "steps": steps, "eval_every": steps // 10}
+    spec = {"workload": workload, "optimizers": optimizers, "seeds": 3, "cache": False} | more
+    return finished_job(team, spec, plainly_trained)
+
+
+def plain_loss(rate, seed, step):
+    """From 2, and faster at a higher rate. At a rate of 1 or more it blows up, but stays finite."""
+    if rate >= 1:
+        return 2 * 10.0 ** np.minimum((step - 1) / 8, 14)
+    return (1.5 / (1 + rate * (step - 1)) + 0.5) * (1 + (seed % 3 - 1) / 50)
+
+
+def plainly_trained(run, start=0, stop=None):
+    workload, rate = run.spec.workload, run.spec.configuration.hyperparameters["lr"]
+    stop = stop or workload.steps
+    steps = np.arange(start + 1, stop + 1)
+    loss = plain_loss(rate, run.spec.seed, steps).astype(np.float32)
+    evaluated = steps % workload.eval_every == 0
+    series = {"train_loss": Points(steps, loss), "lr": Points(steps, np.full_like(loss, rate))}
+    for name in (name for name, metric in workload.metrics.items() if metric.split):
+        values = 1 / (1 + loss**2 / 4) if name.endswith("accuracy") else loss + 0.25
+        series[name] = Points(steps[evaluated], values[evaluated])
+    summary = {name: float(points.value[-1]) for name, points in series.items()}
+    outcome = Outcome("succeeded", "budget") if stop == workload.steps else None
+    return RunProgress(stop, 0, stop, stop, summary, series, outcome)
 
 
 def _trained(run):

@@ -109,10 +109,25 @@ def test_a_figure_shows_labels_as_text(export):
 
 @pytest.mark.parametrize(("form", "magic"), [("png", b"\x89PNG"), ("pdf", b"%PDF")])
 def test_figures_come_as_files_with_plain_names(export, job, form, magic):
-    response = export(form, series="lr/fc1.weight", x="passes")
+    response = export(form, series="lr/fc1.weight", x="passes", workload=1)
     assert response.content.startswith(magic)
-    name = f"script-b-50-{job.id[:8]}-curves-lr-fc1-weight.{form}"
+    name = f"script-b-50-{job.id[:8]}-mlp-on-digits-batch_size-32-curves-lr-fc1-weight.{form}"
     assert response.headers["content-disposition"] == f'attachment; filename="{name}"'
+
+
+@pytest.mark.parametrize(("fit", "points"), [("column", 234), ("5.5in", 396)])
+def test_a_figure_for_a_paper_has_its_width_its_names_and_lines_that_differ_in_grey(
+    export, fit, points
+):
+    chosen = {"label": LABELS[::2], "rename": "constructor=Ours", "y_max": 30}
+    picture = ElementTree.fromstring(export("svg", fit=fit, **chosen).content)
+    assert float(picture.get("width")) == pytest.approx(points, abs=1)
+    words = set(picture.itertext())
+    assert {"Ours", LABELS[0]} <= words
+    assert not {"constructor", LABELS[1]} & words
+    lines = picture.findall(".//*[@aria-roledescription='line mark']")
+    assert len({line.get("stroke-dasharray") for line in lines}) == 2
+    assert all("Times" in each.get("font-family") for each in picture.findall(".//{*}text"))
 
 
 def test_the_exported_spec_reruns_the_job_from_the_cache(http, export, job):
@@ -131,6 +146,12 @@ def test_the_exported_spec_reruns_the_job_from_the_cache(http, export, job):
         ("pdf", {"chart": "profiles"}, "`target`"),
         ("svg", {"chart": "sensitivity", "hyperparameter": "lrr"}, "did you mean 'lr'"),
         ("svg", {"serie": "lr"}, "did you mean 'series'"),
+        ("svg", {"rename": "constructr=x"}, "did you mean 'constructor'"),
+        ("svg", {"rename": f"constructor={LABELS[0]}"}, "one name"),
+        ("svg", {"hide": "constructr"}, "did you mean 'constructor'"),
+        ("svg", {"fit": "1cm"}, "2in to 20in"),
+        ("svg", {"y_min": 2, "y_max": 1}, "less than y_max"),
+        ("svg", {"y_min": 0, "scale": "log"}, "starts above 0"),
         ("xlsx", {}, "parquet"),
     ],
 )

@@ -1,16 +1,17 @@
 """The axes, legends and marks that charts share."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import altair as alt
 
 from optbench.analysis.charts.panels import INK, Layers, Row
 from optbench.analysis.charts.source import Source
+from optbench.analysis.charts.ticks import ticks_for
 from optbench.analysis.reports.palette import COLOURS, entry_colours
 from optbench.analysis.verdict.scores import survivors
+from optbench.results.exports import ChartQuery
 from optbench.spec.series import SeriesInfo
 
 # Values that span more than this factor get a log axis.
@@ -18,9 +19,10 @@ WIDE_RANGE = 50
 DASHES = ([1, 0], [6, 3], [1.5, 2.5], [8, 3, 1.5, 3], [12, 3], [3, 6])
 
 _CROSS = "M-1,-1L1,1M-1,1L1,-1"
+_ARROW = "M0,1V-1M-0.7,-0.3L0,-1L0.7,-0.3"
 # Plain where that is short, as in 0.003, and else 3e-7.
-_NUMBER = (
-    "datum.value && (abs(datum.value) < 1e-4 || abs(datum.value) >= 1e7)"
+NUMBER = (
+    "datum.value && (abs(datum.value) < 1e-4 || abs(datum.value) >= 1e5)"
     " ? replace(format(datum.value, '.4~e'), '+', '') : format(datum.value, ',.6~r')"
 )
 
@@ -42,7 +44,16 @@ class Scale(NamedTuple):
 
     def place(self, value: float | None) -> float | None:
         """None for what the axis has no place for, such as a skipped step's rate of 0."""
-        return None if value is None or (self.is_log and value <= 0) else value
+        if value is None or self.is_log:
+            return value if value is None or value > 0 else None
+        # A browser draws nothing of a path that strays very far outside it.
+        reach = 100 * ((self.high - self.low) or 1)
+        return min(max(value, self.low - reach), self.high + reach)
+
+    def row(self, value: float | None) -> Row:
+        """`y`, and the true `value` where that is another."""
+        placed = self.place(value)
+        return {"y": placed} if placed == value else {"y": placed, "value": value}
 
 
 def scale_for(series: SeriesInfo, values: Iterable[float | None], asked: str, pixels: int) -> Scale:
@@ -51,14 +62,11 @@ def scale_for(series: SeriesInfo, values: Iterable[float | None], asked: str, pi
     is_log = bool(positive) and (asked == "log" or (asked == "auto" and _suits_log(series, known)))
     shown = positive if is_log else known
     low, high = min(shown, default=0.0), max(shown, default=1.0)
-    ticks = max(pixels // 45, 3)
     in_percent = series.metric and series.metric.is_fraction
-    axis: dict[str, Any] = {"format": "~%"} if in_percent else {"labelExpr": _NUMBER}
-    axis |= (
-        {"values": _log_ticks(low, high, ticks)}
-        if is_log and high > 4 * low
-        else {"tickCount": ticks}
-    )
+    axis: dict[str, Any] = {"labelExpr": NUMBER} if is_log or not _is_plain(low, high) else {}
+    if in_percent:
+        axis = {"format": "~%" if is_log else "%"}
+    axis |= ticks_for(low, high, is_log, pixels)
     scale: dict[str, Any] = {"nice": False, "padding": 8}
     scale |= {"type": "log"} if is_log else {"zero": False}
     if low < high:
@@ -68,70 +76,88 @@ def scale_for(series: SeriesInfo, values: Iterable[float | None], asked: str, pi
     return Scale(is_log, low, high, {"title": series.title, "axis": axis, "scale": scale})
 
 
+def vertical_scale(series: SeriesInfo, values: Iterable[float | None], query: ChartQuery) -> Scale:
+    """For the values within the query's limits, and the limits themselves."""
+    low, high = query.limits["y"]
+    inside = [
+        value
+        for value in survivors(values)
+        if (low is None or value >= low) and (high is None or value <= high)
+    ]
+    asked = "linear" if query.scale == "auto" and low is not None and low <= 0 else query.scale
+    return scale_for(series, [*inside, low, high], asked, query.height)
+
+
+def _is_plain(low: float, high: float) -> bool:
+    """Whether Vega's own labels are short. They all have the same decimals."""
+    return max(abs(low), abs(high)) < 1e5 and high - low > 1e-3
+
+
 def _suits_log(series: SeriesInfo, values: list[float]) -> bool:
     if min(values) < 0 or series.scale == "linear":
         return False
     return series.scale == "log" or max(values) > WIDE_RANGE * min(filter(None, values))
 
 
-def _log_ticks(low: float, high: float, most: int) -> list[float]:
-    """Vega would draw nine to a decade."""
-    start, stop = math.log10(low), math.log10(high)
-    a_decade = (most + 1) / (stop - start)
-    leads = (1, 2, 5) if a_decade >= 3 else (1, 3) if a_decade >= 2 else (1,)
-    stride = math.ceil(1 / a_decade)
-    powers = range(math.floor(start), min(math.ceil(stop), 307) + 1)
-    return [float(f"{lead}e{power}") for power in powers if power % stride == 0 for lead in leads]
-
-
 def counting_axis(title: str, pixels: int, whole: bool = True) -> alt.X:
     axis = alt.Axis(format=",~r", tickCount=max(pixels // 80, 3), tickMinStep=1 if whole else 0)
-    return alt.X("x:Q", title=title, axis=axis, scale=alt.Scale(nice=False))
+    return alt.X("x:Q", title=title, axis=axis, scale=alt.Scale(nice=False, zero=True))
 
 
-def key_for(source: Source, label_of: Mapping[str, str] | None = None, lines: bool = True) -> Key:
-    """`label_of` gives the entry of each name. By default the names are the entries' own."""
-    label_of = label_of or {label: label for label in source.labels}
+def key_for(source: Source, label_of: Mapping[str, str] | None = None) -> Key:
+    """`label_of` gives the entry of each name. By default the names are the entries' own.
+
+    What is hidden keeps its place, so that a page's legend can bring it back.
+    """
+    label_of = dict(label_of or {label: label for label in source.labels})
+    label_of |= {label: label for label in source.listed if label in source.query.hide}
     colours = entry_colours(source.plan)
+    places = {label: place for place, label in enumerate(colours)}
+    names = sorted(label_of, key=lambda name: places[label_of[name]])
     # On a test function entries often take the very same steps, and solid lines would hide that.
     is_exact = all(each.workload.is_exact for each in source.plan.workloads)
     solid = 1 if is_exact else len(COLOURS)
-    turns = Counter({label: place // solid for place, label in enumerate(colours)})
+    turns = Counter({label: place // solid for label, place in places.items()})
     dashes = []
-    for label in label_of.values():
-        dashes.append(DASHES[turns[label] % len(DASHES)])
-        turns[label] += 1
-    names = list(label_of)
-    legend = legend_for(names, source.query.width, lines)
-    colour = alt.Scale(domain=names, range=[colours[label] for label in label_of.values()])
+    for name in names:
+        dashes.append(DASHES[turns[label_of[name]] % len(DASHES)])
+        turns[label_of[name]] += 1
     return Key(
-        alt.Color("name:N", scale=colour, legend=legend),
-        alt.StrokeDash("name:N", scale=alt.Scale(domain=names, range=dashes), legend=legend),
+        colours_for({name: colours[label_of[name]] for name in names}),
+        alt.StrokeDash("name:N", scale=alt.Scale(domain=names, range=dashes), legend=None),
     )
 
 
-def legend_for(names: Sequence[str], width: int, lines: bool = True) -> alt.Legend:
-    """As many columns as fit under the panel."""
-    column = 44 + 5.6 * max(map(len, names))
-    return alt.Legend(
-        title=None,
-        columns=max(int(width // column), 1),
-        labelLimit=width - 30,
-        symbolType="stroke" if lines else "circle",
-        symbolSize=320 if lines else 70,
-        symbolStrokeWidth=2.2,
-        symbolOpacity=1,
-    )
+def colours_for(colours: Mapping[str, str]) -> alt.Color:
+    """Pages and files each make their own legend from this scale."""
+    scale = alt.Scale(domain=list(colours), range=list(colours.values()))
+    return alt.Color("name:N", scale=scale, legend=None)
 
 
 def crosses(key: Key, rows: list[Row], *channels: Any, y: Any) -> Layers:
-    """Where runs diverged, with a note that says what the mark means."""
+    """Where runs diverged."""
     marks = alt.Chart().mark_point(shape=_CROSS, size=50, strokeWidth=2, opacity=1, filled=False)
-    note = alt.Chart().mark_text(
-        text="× diverged", x="width", y="height", dy=35, align="right", color=INK, fontSize=10
-    )
     tip = alt.Tooltip("name:N", title="diverged")
-    return [(marks.encode(key.colour, *channels, y=y, tooltip=tip), rows), (note, rows[:1])]
+    return [
+        (marks.encode(key.colour, *channels, y=y, tooltip=tip), rows),
+        (_meaning("× diverged", x="width", align="right"), rows[:1]),
+    ]
+
+
+def arrows(key: Key, rows: list[Row], *channels: Any) -> Layers:
+    """Where values that have blown up lie above the panel."""
+    marks = alt.Chart().mark_point(shape=_ARROW, size=70, strokeWidth=1.6, opacity=1, filled=False)
+    tips = [alt.Tooltip("name:N", title="of"), alt.Tooltip("value:Q", format=".3~g")]
+    return [
+        (marks.encode(key.colour, *channels, y=alt.value(0), tooltip=tips), rows),
+        (_meaning("↑ off the scale", x=0, align="left"), rows[:1]),
+    ]
+
+
+def _meaning(text: str, **place: Any) -> alt.Chart:
+    """Beside the title of the horizontal axis."""
+    words = alt.MarkDef("text", text=text, y="height", style="meaning", color=INK, **place)
+    return alt.Chart(mark=words)
 
 
 def worst_edge(series: SeriesInfo) -> Any:

@@ -8,17 +8,20 @@ import altair as alt
 import numpy as np
 
 from optbench.analysis.charts.encodings import (
+    NUMBER,
+    arrows,
     counting_axis,
     crosses,
     key_for,
     scale_for,
     tooltip,
+    vertical_scale,
     worst_edge,
 )
 from optbench.analysis.charts.panels import INK, Layers, Panel, Row
 from optbench.analysis.charts.source import Source
 from optbench.analysis.verdict.robustness import is_number
-from optbench.analysis.verdict.scores import grouped, scores
+from optbench.analysis.verdict.scores import grouped, scores, survivors
 from optbench.results.comparison import WorkloadComparison
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.series import SERIES, SeriesInfo, series_info
@@ -80,7 +83,8 @@ def boxes(source: Source) -> Iterator[Panel]:
         if rows:
             title = workloads[places[0]].label.partition(" batch_size=")[0]
             compared = source.comparison.workloads[places[0]]
-            yield Panel(title, _boxes(source, compared, "batch size" if by_size else None, rows))
+            drawn = _boxes(source, compared, "batch size" if by_size else None, rows)
+            yield Panel(title, drawn, "Dots: runs. Box: their quartiles. Whiskers: their range.")
 
 
 def profiles(source: Source) -> Iterator[Panel]:
@@ -112,8 +116,17 @@ def _hyperparameter_axis(name: str, rows: list[Row], width: int) -> alt.X:
         options = scale_for(
             SERIES.get(name, SeriesInfo(name)), values, asked, width * 2 // 3
         ).options
-        if len(grid := sorted(set(values))) <= MOST_TICKS:
-            options["axis"] |= {"values": grid, "tickCount": 100, "labelOverlap": "greedy"}
+        grid = sorted(set(values))
+        # A grid's values are round, or whole. Those that a search drew are neither.
+        if len(grid) <= MOST_TICKS and all(
+            each in (float(f"{each:.2g}"), round(each)) for each in grid
+        ):
+            options["axis"] = {
+                "values": grid,
+                "labelExpr": NUMBER,
+                "labelOverlap": "greedy",
+                "tickCount": 100,
+            }
         return alt.X("x:Q", **options).title(name)
     for row in rows:
         row["x"] = row["x"] if isinstance(row["x"], str) else json.dumps(row["x"])
@@ -123,30 +136,35 @@ def _hyperparameter_axis(name: str, rows: list[Row], width: int) -> alt.X:
 def _metric_along(
     source: Source, compared: WorkloadComparison, x: alt.X, rows: list[Row], joined: bool
 ) -> Layers:
-    key = key_for(source, {row["name"]: row["name"] for row in rows}, joined)
-    y, placed, diverged = _metric_axis(source, compared, rows)
+    key = key_for(source, {row["name"]: row["name"] for row in rows})
+    y, placed, diverged, above = _metric_axis(source, compared, rows)
     tips = tooltip("at", compared.measure.title)
-    dots = alt.Chart().mark_circle(size=36, opacity=1 if joined else 0.75)
+    dots = alt.Chart().mark_circle(size=36, opacity=1 if joined else 0.75, clip=True)
     return [
-        (alt.Chart().mark_line().encode(x, y, *key), placed if joined else []),
+        (alt.Chart().mark_line(clip=True).encode(x, y, *key), placed if joined else []),
         (dots.encode(x, y, key.colour, tooltip=tips), placed),
         *crosses(key, diverged, x, y=worst_edge(_series(compared))),
+        *arrows(key, above, x),
     ]
 
 
 def _metric_axis(
     source: Source, compared: WorkloadComparison, rows: list[Row]
-) -> tuple[alt.Y, list[Row], list[Row]]:
-    """The axis, the rows as it places them, and those that diverged."""
-    values, asked = [row["y"] for row in rows], source.query.scale
+) -> tuple[alt.Y, list[Row], list[Row], list[Row]]:
+    """The axis, the rows as it places them, those that diverged, and those that blew up."""
+    query, values = source.query, survivors(row["y"] for row in rows)
+    index = [each.label for each in source.plan.workloads].index(compared.label)
+    ceiling = source.ceiling(index, compared.metric)
     # Reaching exactly 0 is the best result, and must not fall off a log axis.
-    asked = "linear" if asked == "auto" and 0 in values else asked
-    scale = scale_for(_series(compared), values, asked, source.query.height)
-    placed = [row | {"y": scale.place(row["y"])} for row in rows]
+    if query.scale == "auto" and 0 in values:
+        query = query.model_copy(update={"scale": "linear"})
+    sound = [value for value in values if value <= ceiling]
+    scale = vertical_scale(_series(compared), sound or values, query)
     return (
         alt.Y(field="y", type="quantitative", **scale.options),
-        placed,
+        [row | scale.row(row["y"]) for row in rows],
         [row for row in rows if row["y"] is None],
+        [row | {"value": row["y"]} for row in rows if (row["y"] or 0) > max(ceiling, scale.high)],
     )
 
 
@@ -177,9 +195,9 @@ def _final_values(source: Source, index: int) -> Iterator[tuple[str, float | Non
 def _boxes(
     source: Source, compared: WorkloadComparison, title: str | None, rows: list[Row]
 ) -> Layers:
-    key, groups = key_for(source, lines=False), list(dict.fromkeys(row["x"] for row in rows))
+    key, groups = key_for(source), list(dict.fromkeys(row["x"] for row in rows))
     rows = [row | {"place": source.labels.index(row["name"])} for row in rows]
-    y, placed, diverged = _metric_axis(source, compared, rows)
+    y, placed, diverged, above = _metric_axis(source, compared, rows)
     placed = [row for row in placed if row["y"] is not None]
     x = (
         alt.X("x:N", title=title)
@@ -192,13 +210,23 @@ def _boxes(
     at = alt.Chart().encode(x, offset)
     summaries = list(map(_quartiles, grouped(placed, lambda row: (row["x"], row["name"])).values()))
     tips = tooltip(title or "workload", compared.measure.title)
-    box = at.mark_bar(size=size, opacity=0.35)
+    box = at.mark_bar(size=size, opacity=0.35, clip=True)
     return [
-        (at.mark_rule(color=INK, opacity=0.5).encode(_of(y, "low"), y2="high"), summaries),
+        (
+            at.mark_rule(color=INK, opacity=0.5, clip=True).encode(_of(y, "low"), y2="high"),
+            summaries,
+        ),
         (box.encode(_of(y, "first"), key.colour, y2="third"), summaries),
-        (at.mark_tick(color=INK, size=size, thickness=1.5, opacity=1).encode(y), summaries),
-        (at.mark_circle(size=22, opacity=0.9).encode(y, key.colour, tooltip=tips), placed),
+        (
+            at.mark_tick(color=INK, size=size, thickness=1.5, opacity=1, clip=True).encode(y),
+            summaries,
+        ),
+        (
+            at.mark_circle(size=22, opacity=0.9, clip=True).encode(y, key.colour, tooltip=tips),
+            placed,
+        ),
         *crosses(key, diverged, x, offset, y=worst_edge(_series(compared))),
+        *arrows(key, above, x, offset),
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
+from optbench.analysis.charts.limits import limited
 from optbench.results.exports import ChartQuery
 from optbench.spec.errors import SpecError
 
@@ -16,7 +17,7 @@ Row = dict[str, Any]
 Layers = list[tuple[alt.Chart, list[Row]]]
 """Marks and their data, which Altair never sees: it would copy and hash every row."""
 
-_THEME = {
+THEME: dict[str, Any] = {
     "font": "Helvetica, Arial, 'Liberation Sans', sans-serif",
     "view": {"stroke": None},
     "title": {"anchor": "start", "frame": "group", "fontSize": 12, "color": INK, "offset": 8},
@@ -34,15 +35,7 @@ _THEME = {
     },
     "axisX": {"grid": False, "labelOverlap": True, "labelSeparation": 6},
     "axisY": {"domain": False, "ticks": False, "labelPadding": 6},
-    "legend": {
-        "orient": "bottom",
-        "direction": "horizontal",
-        "offset": 12,
-        "labelColor": INK,
-        "labelFontSize": 11,
-        "columnPadding": 14,
-        "symbolLimit": 40,
-    },
+    "style": {"meaning": {"dy": 30, "fontSize": 10}},
     "line": {"strokeWidth": 1.6, "strokeJoin": "round", "invalid": "break-paths-filter-domains"},
     "area": {"invalid": "break-paths-filter-domains"},
 }
@@ -52,10 +45,15 @@ class Panel(NamedTuple):
     title: str
     """What tells it from the others, so a lone panel goes without."""
     layers: Layers
+    note: str = ""
+    """What its marks stand for."""
 
 
 def assemble(panels: Iterable[Panel], query: ChartQuery) -> dict[str, Any]:
-    drawn = list(islice(panels, MOST_PANELS + 1))
+    filled = (panel for panel in panels if any(rows for _, rows in panel.layers))
+    drawn = list(islice(filled, MOST_PANELS + 1))
+    if not drawn and query.hide:
+        raise SpecError("chart", "every line of this chart is hidden")
     if not drawn:
         raise SpecError("chart", f"no run has anything to show in `{query.chart}` yet")
     if len(drawn) > MOST_PANELS:
@@ -64,23 +62,34 @@ def assemble(panels: Iterable[Panel], query: ChartQuery) -> dict[str, Any]:
         )
     datasets: dict[str, list[Row]] = {}
     views = [_view(panel, datasets, query) for panel in drawn]
-    figure: alt.TopLevelMixin = views[0]
+    figure = views[0]
     if len(views) > 1:
-        titled = [
-            view.properties(title=alt.Title(panel.title, limit=query.width))
-            for view, panel in zip(views, drawn, strict=True)
-        ]
-        figure = alt.concat(*titled, columns=2 if len(views) == 4 else 3, spacing=28).resolve_scale(
-            color="independent", strokeDash="independent"
-        )
-    return figure.to_dict(validate=False) | {"config": _THEME, "datasets": datasets}
+        for view, panel in zip(views, drawn, strict=True):
+            view["title"] = {"text": panel.title, "limit": query.width}
+        figure = {
+            "concat": views,
+            "columns": 2 if len(views) == 4 else 3,
+            "spacing": 28,
+            "resolve": {"scale": dict.fromkeys(["color", "strokeDash", "shape"], "independent")},
+        }
+    notes = " ".join(dict.fromkeys(panel.note for panel in drawn if panel.note))
+    return figure | {
+        "$schema": alt.SCHEMA_URL,
+        "description": notes,
+        "config": THEME,
+        "datasets": datasets,
+    }
 
 
-def _view(panel: Panel, datasets: dict[str, list[Row]], query: ChartQuery) -> alt.LayerChart:
+def _view(panel: Panel, datasets: dict[str, list[Row]], query: ChartQuery) -> dict[str, Any]:
+    drawn = [
+        (marks.to_dict(validate=False, context={"top_level": False}), rows)
+        for marks, rows in panel.layers
+        if rows
+    ]
     layers = []
-    for marks, rows in panel.layers:
-        if rows:
-            name = f"rows{len(datasets)}"
-            datasets[name] = rows
-            layers.append(marks.properties(data=alt.NamedData(name)))
-    return alt.LayerChart(layer=layers, width=query.width, height=query.height)
+    for layer, rows in limited(drawn, query):
+        name = f"rows{len(datasets)}"
+        datasets[name] = rows
+        layers.append(layer | {"data": {"name": name}})
+    return {"layer": layers, "width": query.width, "height": query.height}

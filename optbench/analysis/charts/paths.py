@@ -50,7 +50,6 @@ def paths(source: Source) -> Iterator[Panel]:
         run
         for run in source.asked_runs
         if run.phase != "timing"
-        and run.label in source.labels
         and chosen.get((run.workload_index, run.label), run.config) == run.config
     )
     for at, runs in grouped(shown, lambda run: run.workload_index).items():
@@ -74,8 +73,13 @@ def _walked(source: Source, runs: list[JobRun]) -> list[tuple[JobRun, Path]]:
 
 
 def _map(source: Source, workload: FunctionWorkload, walked: list[tuple[JobRun, Path]]) -> Layers:
-    key = key_for(source, {run.config: run.label for run, _ in walked})
+    key = key_for(source, {source.name_of(run.label, run.config): run.label for run, _ in walked})
+    walked = [(run, path) for run, path in walked if run.config not in source.query.hide]
     low, high = _window(np.array(workload.start), [path for _, path in walked])
+    for axis, (least, most) in enumerate(source.query.limits.values()):
+        asked = [low[axis] if least is None else least, high[axis] if most is None else most]
+        if asked[0] < asked[1]:  # the figure refuses any other
+            low[axis], high[axis] = asked
     x = alt.X("x:Q", **_axis("x1", low[0], high[0], source.query.width * 2 // 3))
     y = alt.Y("y:Q", **_axis("x2", low[1], high[1], source.query.height))
     steps, dots, ends = [], [], []
@@ -83,7 +87,7 @@ def _map(source: Source, workload: FunctionWorkload, walked: list[tuple[JobRun, 
         kept = (path - low) / (high - low)
         kept = _until_it_leaves(kept) if run.state == "diverged" else kept
         kept = _thinned(kept, POINTS_A_PANEL // len(walked))
-        own = _rows(kept * (high - low) + low, name=run.config)
+        own = _rows(kept * (high - low) + low, name=source.name_of(run.label, run.config))
         steps += own
         if run.state == "diverged":
             ends += own[-1:]
@@ -134,7 +138,7 @@ def _thinned(path: Path, most: int) -> Path:
 def _until_it_leaves(path: Path) -> Path:
     """In units of the map: the path as far as the edge."""
     outside = (np.abs(path - 0.5) > 0.5).any(axis=1)
-    if not outside.any():
+    if not outside.argmax():  # it never leaves, or it starts outside
         return path
     before, after = path[outside.argmax() - 1], path[outside.argmax()]
     moving = after != before

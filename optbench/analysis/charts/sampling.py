@@ -42,6 +42,10 @@ class Sampler:
     def info(self) -> SeriesInfo:
         return series_info(self.series, self.source.plan.workloads[self.workload].workload.metrics)
 
+    @cached_property
+    def ceiling(self) -> float:
+        return self.source.ceiling(self.workload, self.series)
+
     @property
     def is_log(self) -> bool:
         """Whether steps go on a log axis."""
@@ -61,7 +65,7 @@ class Sampler:
         found = self.curves(noisy.eval_every if noisy and smooth else 1)
         if smooth or self.is_log or not (noisy and any(curve.downsampled for curve in found)):
             return found, found
-        stretch = math.ceil(2 * self._longest / max(len(curve.x) for curve in found))
+        stretch = max(math.ceil(2 * curve.points / max(len(curve.x), 1)) for curve in found)
         return self.curves(stretch), list(map(_envelope, found))
 
     def curves(self, stretch: int = 1) -> list[Curve]:
@@ -97,8 +101,10 @@ class Sampler:
             x=self.source.query.x,
             workload=self.workload,
             label=self.label,
-            configs=self.configs,
             metric=self.source.query.metric,
+            configs="tried" if self.configs == "all" else "best",
+            x_min=self.source.query.x_min,
+            x_max=self.source.query.x_max,
             max_points=most,
         )
         return curves(self.source.plan, self.runs, read, asked).curves

@@ -6,6 +6,21 @@ from optbench.spec.metrics import Metric
 
 MOST_NAMED = 4
 
+_WIDTHS = (
+    (" .,:;!'ijl[]|", 0.31),
+    ("frst()-I", 0.41),
+    ("0123456789acegoz/*?$_–", 0.52),
+    ("bdhknpquvxyJS", 0.57),
+    ("ABCDEFGHKLNOPQRTUVXYZw=+−±<>~&", 0.8),
+    ("mM%#", 0.94),
+    ("W", 1.06),
+)
+
+
+def ems(text: str) -> float:
+    """About how wide the text is in print, in units of its size. It errs on the wide side."""
+    return sum(next((width for signs, width in _WIDTHS if sign in signs), 1.0) for sign in text)
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -47,7 +47,7 @@ def bundle(home: Path) -> Path:
 
 
 def _png_scale(spec: dict[str, Any]) -> float:
-    area = sum(panel["width"] * panel["height"] for panel in spec.get("concat", [spec]))
+    area = sum(panel["width"] * panel["height"] for panel in spec["vconcat"][0]["concat"])
     return float(min(PNG_SCALE, (MOST_PNG_PIXELS / area) ** 0.5))
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
+from optbench.analysis.curves import require_known
 from optbench.analysis.reports.documents import to_latex, to_markdown
 from optbench.api.dependencies import TheService
 from optbench.api.files import vega
@@ -16,8 +17,10 @@ from optbench.api.web.report import offline_report
 from optbench.results.exports import SUFFIXES, ExportQuery, Format
 from optbench.results.jobs import Job
 from optbench.service import Service
+from optbench.spec.plan import Plan
 from optbench.store.reads import jobs
 from optbench.store.reads.figures import charts_of, read_job_results
+from optbench.store.reads.results import read_plan
 from optbench.store.reads.weights import read_weights
 
 MEDIA_TYPES: dict[Format, str] = {
@@ -45,8 +48,10 @@ def export_job(
 ) -> Response:
     """Every point as a table, the verdict as a document, a chart, or the spec that reruns it."""
     job = jobs.get_job(service.db, job_id)
+    plan = read_plan(service.db, job.id)
+    require_known(plan, query.workload)
     content = _content(service, job, query)
-    headers = _as_attachment(_file_name(job, query))
+    headers = _as_attachment(_file_name(job, plan, query))
     if isinstance(content, Iterator):
         return StreamingResponse(content, headers=headers, media_type=MEDIA_TYPES[query.format])
     return Response(content, headers=headers, media_type=MEDIA_TYPES[query.format])
@@ -80,20 +85,24 @@ def _content(service: Service, job: Job, query: ExportQuery) -> str | bytes | It
             write = tidy.to_csv if query.format == "csv" else tidy.to_parquet
             return write(read_points(service.db, job.id, query))
         case "svg" | "png" | "pdf":
-            return vega.to_image(charts_of(service.db, job.id)(query), query.format)
+            return vega.to_image(charts_of(service.db, job.id, for_print=True)(query), query.format)
         case "spec":
             return to_yaml(job.spec)
         case "html":
             return offline_report(service, job, query)
-    results = read_job_results(service.db, job.id, query.metric, query.baseline)
+    results = read_job_results(service.db, job.id, query.metric, query.baseline, query.rename)
     comparison = results.comparison_on(query.workload)
     return to_latex(comparison) if query.format == "latex" else to_markdown(job.name, comparison)
 
 
-def _file_name(job: Job, query: ExportQuery) -> str:
+def _file_name(job: Job, plan: Plan, query: ExportQuery) -> str:
     parts = [job.name[:60], job.id[:8]]
-    if query.format in ("svg", "png", "pdf"):
-        parts.append(query.chart)
+    shown = plan.workloads if query.workload is None else [plan.workloads[query.workload]]
+    is_figure = query.format in ("svg", "png", "pdf")
+    if len(shown) == 1 and (is_figure or query.workload is not None):
+        parts.append(shown[0].label[:60])
+    if is_figure:
+        parts += [query.chart, (query.hyperparameter or "")[:30]]
     if query.series:
         parts.append(query.series[:60])
     return "-".join(re.findall(r"\w+", " ".join(parts), re.ASCII)) + SUFFIXES[query.format]

@@ -1,17 +1,24 @@
 """The page on which a new job is written."""
 
+from pathlib import Path
+from typing import Any, get_origin
+
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel
 
 from optbench.analysis.reports.palette import entry_colours
 from optbench.api.dependencies import SpecText, TheService
-from optbench.api.files.specs import to_yaml
+from optbench.api.files.specs import as_written
 from optbench.api.routes.jobs import plan_job
-from optbench.api.routes.team import get_catalog
+from optbench.api.routes.team import get_catalog, upload_dataset
+from optbench.api.web.lines import with_lines
 from optbench.api.web.responses import filled_in, render
-from optbench.api.web.sessions import require_sender
+from optbench.api.web.sessions import TheSender, require_sender
+from optbench.client.files import dataset_name
+from optbench.results.catalog import Upload
+from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.documents import read_document
-from optbench.spec.errors import SpecError, unknown
+from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.fields import Text
 from optbench.store.reads import jobs
 from optbench.studies import list_studies
@@ -41,7 +48,9 @@ def editor_page(request: Request, service: TheService) -> Response:
     start, studies = filled_in(request, Start), {study.name: study for study in list_studies()}
     text = STARTER
     if start.job:
-        text = to_yaml(jobs.get_job(service.db, start.job).spec)
+        text = as_written(
+            jobs.written_spec(service.db, start.job), jobs.get_job(service.db, start.job).spec
+        )
     elif start.study:
         if start.study not in studies:
             raise SpecError("study", unknown("study", start.study, studies))
@@ -53,6 +62,7 @@ def editor_page(request: Request, service: TheService) -> Response:
         studies=studies.values(),
         earlier=jobs.list_jobs(service.db, jobs.JobFilter(limit=EARLIER_JOBS)).items,
         catalog=get_catalog(service),
+        upload_fields=UploadOptions.model_fields,
     )
 
 
@@ -62,5 +72,21 @@ def plan_preview(request: Request, service: TheService, text: SpecText) -> Respo
     try:
         plan = plan_job(read_document(text + b"\n"), service)
     except SpecError as error:
-        return render(request, "plan.html", faults=error.faults)
+        return render(request, "plan.html", faults=with_lines(text, error.faults))
     return render(request, "plan.html", faults=[], plan=plan, colours=entry_colours(plan))
+
+
+@router.post("/datasets")
+async def upload(file: Text, request: Request, sender: TheSender, service: TheService) -> Response:
+    """The body is the file. The query has its name, and the form's fields."""
+    fields: dict[str, Any] = {"name": dataset_name(Path(file))} | dict(request.query_params)
+    del fields["file"]
+    fields["format"] = fields.get("format") or UploadOptions.format_of(file)
+    for name, field in UploadOptions.model_fields.items():
+        if name in fields and get_origin(field.annotation) is tuple:
+            fields[name] = fields[name].split(",")
+    with within():
+        options = Upload.model_validate(fields)
+    return render(
+        request, "uploaded.html", info=await upload_dataset(options, request, sender, service)
+    )

@@ -14,6 +14,12 @@ class Figure(NamedTuple):
     query: dict[str, Any]
     """Fields of a ChartQuery."""
 
+    @property
+    def key(self) -> str:
+        """Its name in a page's address. That stays the same while a live job gains figures."""
+        words = (value for name, value in self.query.items() if name != "workload")
+        return "-".join(" ".join(map(str, words)).split()).removeprefix("curves-")
+
 
 def figures_for(
     comparison: Comparison, index: int, series_of: Mapping[str, Sequence[str]]

@@ -15,7 +15,6 @@ from optbench.api.web.report import workload_section
 from optbench.api.web.responses import HEADERS, filled_in, render
 from optbench.results.exports import ChartQuery, ExportQuery
 from optbench.spec.fields import Text
-from optbench.spec.metrics import Metric
 from optbench.spec.plan import Plan
 from optbench.store.reads import jobs
 from optbench.store.reads.figures import charts_of, read_job_results
@@ -48,7 +47,7 @@ def job_page(job_id: str, request: Request, service: TheService) -> Response:
         comparison=results.comparison,
         shown=workload_section(service.db, results, view.workload),
         colours=entry_colours(results.plan),
-        metrics=_shared_metrics(results.plan),
+        metrics=_metric_choices(results.plan),
         runs=runs,
         runs_a_page=RUNS_A_PAGE,
         failed=next((run for run in results.runs if run.state == "failed"), None),
@@ -72,6 +71,12 @@ def chart_response(spec: dict[str, Any]) -> Response:
     return JSONResponse(spec, headers=HEADERS)
 
 
-def _shared_metrics(plan: Plan) -> list[Metric]:
+def _metric_choices(plan: Plan) -> dict[str, str]:
+    """Titles by name. No name means each workload's own, which the others need not have."""
+    own = {each.metric: each.workload.metrics[each.metric].title for each in plan.workloads}
     first, *others = (each.workload.metrics for each in plan.workloads)
-    return [metric for name, metric in first.items() if all(name in other for other in others)]
+    shared = {
+        name: each.title for name, each in first.items() if all(name in other for other in others)
+    }
+    usual = shared.pop(*own) if len(own) == 1 else "each workload’s own"
+    return {"": usual} | shared

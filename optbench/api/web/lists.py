@@ -1,4 +1,4 @@
-"""The team's pages: jobs, the queue and the leaderboard."""
+"""The team's pages: jobs, runs, the queue and the leaderboard."""
 
 from typing import get_args
 
@@ -11,7 +11,7 @@ from optbench.api.web.responses import filled_in, render
 from optbench.results.jobs import JobState
 from optbench.spec.fields import Text
 from optbench.store.reads import jobs, overview, results
-from optbench.store.reads.runs import RUN_ID
+from optbench.store.reads.runs import RUN_ID, RunFilter, list_runs
 
 WORKLOADS_A_PAGE = 30
 
@@ -38,6 +38,12 @@ def jobs_page(request: Request, service: TheService) -> Response:
         wanted=wanted.model_dump(exclude_defaults=True),
         states=get_args(JobState),
     )
+
+
+@router.get("/runs")
+def runs_page(request: Request, service: TheService) -> Response:
+    wanted = filled_in(request, RunFilter)
+    return render(request, "runs.html", page=list_runs(service.db, wanted), wanted=wanted)
 
 
 @router.get("/queue")

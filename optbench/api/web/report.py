@@ -9,7 +9,7 @@ from optbench.analysis.reports.palette import entry_colours
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
 from optbench.api.web.figures import Figure, figures_for
-from optbench.api.web.responses import STATIC, templates
+from optbench.api.web.responses import CHART_SCRIPTS, STATIC, templates
 from optbench.results.comparison import WorkloadComparison
 from optbench.results.exports import ExportQuery
 from optbench.results.jobs import Job
@@ -52,10 +52,11 @@ def workload_section(db: Database, results: JobResults, index: int) -> WorkloadS
 
 
 def offline_report(service: Service, job: Job, query: ExportQuery) -> str:
-    results = read_job_results(service.db, job.id, query.metric, query.baseline)
+    results = read_job_results(service.db, job.id, query.metric, query.baseline, query.rename)
     draw = charts_of(service.db, job.id)
     shown = [workload_section(service.db, results, at) for at in results.places(query.workload)]
     charts = [_drawn(each.figures, draw, query) for each in shown[:MOST_CHARTED_WORKLOADS]]
+    own = ["pages.js", "address.js", *CHART_SCRIPTS[1:]]
     page = templates().get_template("report.html")
     return page.render(
         job=job,
@@ -67,7 +68,7 @@ def offline_report(service: Service, job: Job, query: ExportQuery) -> str:
         style=(STATIC / "style.css").read_text("utf-8"),
         scripts=[
             file.read_text("utf-8")
-            for file in (vega.bundle(service.settings.home), STATIC / "charts.js")
+            for file in (vega.bundle(service.settings.home), *(STATIC / name for name in own))
         ],
     )
 

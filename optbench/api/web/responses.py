@@ -14,9 +14,11 @@ from pydantic import BaseModel
 
 from optbench.analysis.reports import wording
 from optbench.api.web import phrases
+from optbench.api.web.tracebacks import failure_of
 from optbench.spec.errors import within
 
 STATIC = Path(__file__).with_name("static")
+CHART_SCRIPTS = ("vega.js", "legend.js", "crosshair.js", "zoom.js", "charts.js")
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -58,11 +60,12 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(link=link, static=_static, zip=zip)
+    environment.globals.update(link=link, static=_static, zip=zip, chart_scripts=CHART_SCRIPTS)
     environment.filters.update(
         ago=phrases.ago,
         duration=phrases.duration,
         enumerate=enumerate,
+        failure=failure_of,
         series_name=phrases.series_name,
         plain=phrases.plain,
         sentence=phrases.sentence,

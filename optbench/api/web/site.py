@@ -14,7 +14,18 @@ from optbench.api.files import vega
 from optbench.api.web import actions, editor, job_page, lists, run_page, sessions
 from optbench.api.web.responses import STATIC, render
 
+KEPT = {"Cache-Control": "max-age=86400"}
+
 Handler = Callable[[Request, Exception], Any]
+
+
+class _KeptFiles(StaticFiles):
+    """A file's address changes with its content, so a browser need not ask again."""
+
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers.update(KEPT)
+        return response
 
 
 def mount_pages(app: FastAPI) -> None:
@@ -25,15 +36,13 @@ def mount_pages(app: FastAPI) -> None:
     app.include_router(pages, include_in_schema=False)
     app.include_router(sessions.router, include_in_schema=False)
     app.add_api_route("/static/vega.js", _vega_script, include_in_schema=False)
-    app.mount("/static", StaticFiles(directory=STATIC))
+    app.mount("/static", _KeptFiles(directory=STATIC))
     for kind, respond in list(app.exception_handlers.items()):
         app.add_exception_handler(kind, _as_page_for_browsers(respond))
 
 
 def _vega_script(service: TheService) -> Response:
-    return FileResponse(
-        vega.bundle(service.settings.home), headers={"Cache-Control": "max-age=86400"}
-    )
+    return FileResponse(vega.bundle(service.settings.home), headers=KEPT)
 
 
 def _as_page_for_browsers(respond: Handler) -> Handler:

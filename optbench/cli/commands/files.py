@@ -34,7 +34,9 @@ def export(
     ] = None,
     series: Annotated[str | None, _option("Such as val_loss or lr.")] = None,
     workload: Annotated[int | None, _option("Only this workload, counted from 0.")] = None,
-    label: Annotated[str | None, _option("Only this entry.")] = None,
+    label: Annotated[list[str] | None, _option("Only this entry; repeatable.")] = None,
+    hide: Annotated[list[str] | None, _option("A line to leave out; repeatable.")] = None,
+    rename: Annotated[list[str] | None, _option("Such as adamw=AdamW; repeatable.")] = None,
     metric: Annotated[str | None, _option("What is compared.")] = None,
     baseline: Annotated[str | None, _option("What tables compare each entry with.")] = None,
     chart: Annotated[
@@ -45,11 +47,17 @@ def export(
     config: Annotated[str | None, _option("In a chart: those named so, as lr=0.003.")] = None,
     scale: Annotated[str | None, _option("Of the vertical axis: auto, linear or log.")] = None,
     x_scale: Annotated[str | None, _option("Of the horizontal axis, likewise.")] = None,
+    x_min: Annotated[float | None, _option("Where the horizontal axis starts.")] = None,
+    x_max: Annotated[float | None, _option("Where it ends.")] = None,
+    y_min: Annotated[float | None, _option("Where the vertical axis starts.")] = None,
+    y_max: Annotated[float | None, _option("Where it ends.")] = None,
     smooth: Annotated[bool | None, typer.Option("--smooth", help="Average a noisy curve.")] = None,
     hyperparameter: Annotated[str | None, _option("What sensitivity runs along.")] = None,
     cost: Annotated[str | None, _option("What profiles counts: passes or seconds.")] = None,
     width: Annotated[int | None, _option("Of one panel, in points.")] = None,
     height: Annotated[int | None, _option("Of one panel, in points.")] = None,
+    fit: Annotated[str | None, _option("The whole width: column, page, or as 8.5cm.")] = None,
+    font: Annotated[str | None, _option("serif, sans, or a family's name.")] = None,
 ) -> None:
     """Write a job's series, tables, charts or spec to a file."""
     from optbench.cli.connection import connect

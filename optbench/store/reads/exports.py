@@ -39,11 +39,12 @@ SCHEMA = pa.schema([*_OF_A_RUN, ("step", pa.int64()), ("value", pa.float64())])
 def read_points(db: Database, job_id: str, query: ExportQuery) -> Iterator[pa.RecordBatch]:
     """By series, then run, then step. A bad query raises here, before any part is asked for."""
     plan, runs = read_results(db, job_id)
-    require_known(plan, query.workload, query.label)
+    require_known(plan, query.workload, *query.label)
     runs = [
         run
         for run in runs
-        if query.workload in (None, run.workload_index) and query.label in (None, run.label)
+        if query.workload in (None, run.workload_index)
+        and run.label in (query.label or [run.label])
     ]
     names = series_names(db, [run.id for run in runs])
     if query.series and names and query.series not in names:

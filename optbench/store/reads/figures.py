@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from optbench.analysis.curves import require_known
+from optbench.analysis.reports.names import renamed
 from optbench.analysis.verdict.comparison import compare
 from optbench.analysis.verdict.scores import grouped
 from optbench.results.comparison import Comparison
@@ -34,13 +35,22 @@ class JobResults(NamedTuple):
         return self.comparison.model_copy(update={"workloads": shown, "verdict": verdict})
 
 
-def charts_of(db: Database, job_id: str) -> Draw:
+def charts_of(db: Database, job_id: str, for_print: bool = False) -> Draw:
     """Draws any of the job's charts as a Vega-Lite spec."""
-    from optbench.analysis.charts import Source, draw  # Altair is slow to import
+    from optbench.analysis.charts import Source, draw, draw_for_print  # Altair is slow to import
 
     plan, runs = read_results(db, job_id)
     names = series_names(db, [run.id for run in runs])
-    return lambda query: draw(Source(plan, runs, partial(read_series, db), names, query))
+
+    def drawn(query: ChartQuery) -> dict[str, Any]:
+        new = renamed(plan, runs, query.rename)
+        asked = {field: list(map(new.name, getattr(query, field))) for field in ("label", "hide")}
+        source = Source(
+            new.plan, new.runs, partial(read_series, db), names, query.model_copy(update=asked)
+        )
+        return draw_for_print(source) if for_print else draw(source)
+
+    return drawn
 
 
 def series_by_entry(db: Database, runs: Sequence[JobRun], workload: int) -> dict[str, list[str]]:
@@ -50,7 +60,8 @@ def series_by_entry(db: Database, runs: Sequence[JobRun], workload: int) -> dict
 
 
 def read_job_results(
-    db: Database, job_id: str, metric: str | None, baseline: str | None
+    db: Database, job_id: str, metric: str | None, baseline: str | None, rename: Sequence[str] = ()
 ) -> JobResults:
-    plan, runs = read_results(db, job_id)
+    plan, runs, names = renamed(*read_results(db, job_id), rename)
+    baseline = baseline and names.get(baseline, baseline)
     return JobResults(plan, runs, compare(plan, runs, partial(read_series, db), metric, baseline))

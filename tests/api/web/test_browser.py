@@ -1,13 +1,14 @@
-"""A real browser, a real server and a real trainer."""
+"""A real browser, and a team's deployment: Postgres, Redis, a server and a worker of its own."""
 
-import shutil
-from contextlib import contextmanager
+from contextlib import closing
 
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.servers import Deployment, finished
+from tests.api.web.browsers import watched
+from tests.servers import finished
+from tests.worker.cluster import Cluster
 
 SPEC = """\
 name: in a browser </script>
@@ -15,38 +16,14 @@ workload: {model: mlp, dataset: digits, epochs: 3}
 optimizers: [{name: autosgm, lr: [1e-3, 1e-2]}, {name: sgd, lr: 0.1, label: "</script><b>"}]
 seeds: 2
 """
-PATIENCE = 120_000
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("apt-get install chromium")
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("browser")) as deployment:
-        deployment.serve("--workers", 1)
-        deployment.secret = (deployment.home / "token").read_text().strip()
-        yield deployment
-
-
-@contextmanager
-def watched(chromium, home, **options):
-    """A page that may log no error, and may ask nothing of any address outside `home`."""
-    with chromium.new_context(**options) as context:
-        page, faults = context.new_page(), []
-        page.set_default_timeout(PATIENCE)
-        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        own = (home, "data:", "blob:")
-        page.on("request", lambda asked: asked.url.startswith(own) or faults.append(asked.url))
-        yield page
-        assert faults == []
+    with closing(Cluster(tmp_path_factory.mktemp("browser"))) as cluster:
+        cluster.launch_worker()
+        cluster.deployment.secret = cluster.token
+        yield cluster.deployment
 
 
 def test_sign_in_submit_watch_change_a_chart_and_download(chromium, server):
@@ -66,7 +43,7 @@ def test_sign_in_submit_watch_change_a_chart_and_download(chromium, server):
         first.get_by_label("Series").select_option("val_loss")
         page.get_by_label("Along").select_option("passes")
         expect(first.locator(".role-axis-title")).to_have_text(["passes", "validation loss"])
-        expect(first.locator(".role-legend")).to_contain_text("</script><b>")
+        expect(first.locator(".legend")).to_contain_text("</script><b>")
 
         with page.expect_download() as figure:
             first.get_by_role("link", name="SVG").click()
@@ -105,7 +82,14 @@ def test_the_html_export_draws_its_charts_offline(chromium, server, tmp_path):
     report.write_bytes(http.get(f"/v1/jobs/{job['id']}/export?format=html").content)
     with watched(chromium, report.as_uri(), offline=True) as page:
         page.goto(report.as_uri())
-        expect(page.locator(".plot .role-legend")).to_have_text(["</script>"] * 3)
+        expect(page.locator(".legend")).to_have_text(["</script>"] * 3)
+        curve = page.locator("figure").nth(1)
+        ticks = curve.locator(".role-axis-label").first
+        before = ticks.text_content()
+        curve.locator(".plot").press("+")
+        expect(ticks).not_to_have_text(before)
+        curve.get_by_role("button", name="</script>").click()
+        expect(curve.locator(".mark-line path")).to_be_hidden()
 
 
 def test_the_api_s_own_page_works_offline(chromium, server):

@@ -2,12 +2,15 @@ import html
 import re
 import subprocess
 import sys
+import traceback
 
 import pytest
 
 from optbench.results.progress import Outcome
+from optbench.spec.documents import read_document
+from optbench.store.tables import JobRow
 from optbench.studies import list_studies
-from tests.api.made_up import LABELS, NAME, SPEC, finished_job
+from tests.api.made_up import LABELS, NAME, SPEC, finished_job, plain_job
 from tests.store.team import spec
 
 
@@ -53,7 +56,7 @@ def test_an_entry_has_one_colour_in_the_ranking_the_charts_and_its_run(browser, 
     [colour] = set(re.findall(r'fill="(#\w+)"/></svg>(?:<a [^>]*>)?constructor', page))
     run = next(run for run in team.runs(job) if run.label == "constructor")
     alone = browser.get(f"/runs/{run.id}/chart?job={job.id}&label=constructor").json()
-    assert alone["layer"][0]["mark"]["color"] == colour
+    assert alone["layer"][0]["encoding"]["color"]["scale"]["range"] == [colour]
     only = browser.get(f"/jobs/{job.id}/chart?label=constructor&workload=0").json()
     assert only["layer"][0]["encoding"]["color"]["scale"]["range"] == [colour]
 
@@ -63,6 +66,18 @@ def test_the_leaderboard_lists_the_best_configuration(browser, job):
         r"mlp on digits chosen on validation accuracy .* 1 adam lr=",
         words(browser.get("/leaderboard")),
     )
+
+
+def test_a_row_of_the_leaderboard_leads_to_all_its_runs_and_a_run_to_its_jobs(browser, team):
+    first, second = (
+        plain_job(team, [{"name": "adam", "lr": [0.1, 0.2]}, other], steps=30, cache=True)
+        for other in ("sgd", "adamw")
+    )
+    [row] = re.findall(r'href="(/runs\?[^"]*=adam&[^"]*)"', browser.get("/leaderboard").text)
+    linked = re.findall(r'href="/runs/(\d+)"', browser.get(html.unescape(row)).text)
+    assert sorted(linked) == sorted(run.id for run in team.runs(first, optimizer="adam"))
+    page = browser.get(f"/runs/{linked[0]}").text
+    assert re.findall(r'href="/jobs/(\w+)"', page) == [second.id, first.id]
 
 
 def test_the_queue_says_who_holds_a_device_and_why_a_job_waits(browser, team):
@@ -95,7 +110,58 @@ def test_the_editor_offers_every_study_and_shows_its_plan(browser):
 
 def test_a_fault_in_the_editor_names_the_field_and_the_mend(browser):
     shown = words(browser.post("/new/plan", json=SPEC | {"optimizers": ["adamm"]}))
-    assert shown == "optimizers[0].name unknown optimizer 'adamm'; did you mean 'adam'?"
+    assert shown.startswith(
+        "Line 1 optimizers[0].name unknown optimizer 'adamm'; did you mean 'adam'?"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("workload:\n  model: mlp\n  dataset: digitz\noptimizers: [adam]", 3),
+        ("optimizers:\n  - adam\n  - name: sgd\n    lr: -1\nworkload: {function: quartic}", 4),
+        ("optimizers: [adam]\nseeds: 2\n\tname: x\nworkload: {function: quartic}", 3),
+        ('{\n"optimizers": ["adam"],\n"workload": {"function": "quartic"},\n"seeds": 0\n}', 4),
+        ("optimizers: [adam]\nworkload:\n  model: mlp\n", 2),
+    ],
+)
+def test_a_fault_is_put_on_its_line(browser, text, line):
+    assert words(browser.post("/new/plan", content=text)).startswith(f"Line {line} ")
+
+
+def test_a_spec_from_a_program_or_an_old_job_is_edited_without_its_usual_labels(browser, team):
+    def offered():
+        [text] = re.findall(
+            r"<textarea.*?\n(.*)</textarea>", browser.get(f"/new?job={sent.id}").text, re.DOTALL
+        )
+        return read_document(html.unescape(text).encode())
+
+    document = spec(optimizers=["adam", {"name": "sgd", "label": "plain"}], device="cuda")
+    sent = team.submit(document)
+    assert offered() == document
+    with team.db.write() as session:
+        session.get(JobRow, sent.id).written = None
+    old = offered()
+    assert [part.get("label") for part in (*old["workload"], *old["optimizers"])] == [
+        None,
+        None,
+        "plain",
+    ]
+
+
+def test_a_traceback_shows_its_cause_first(browser, team):
+    try:
+        try:
+            {}["momentum"]
+        except KeyError as missing:
+            raise RuntimeError("no step\nat all") from missing
+    except RuntimeError:
+        error = traceback.format_exc()
+    slot, failed = team.slot(), team.submit(spec([0.9]))
+    team.commit(team.claim(slot), 3, Outcome("failed", "error", error))
+    for path in (f"/jobs/{failed.id}", f"/runs/{team.runs(failed)[0].id}"):
+        first = words(browser.get(path)).partition("Traceback")[0]
+        assert re.search(r"RuntimeError: no step at all File .* from KeyError: 'momentum'", first)
 
 
 @pytest.mark.parametrize(

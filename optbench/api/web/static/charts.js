@@ -1,4 +1,5 @@
 // Draws each <figure> from the Vega-Lite spec at its `data-source`, or from the one inside it.
+// In the address, `NAME=` is a choice for every chart, and `ID.NAME=` one for the figure with that id.
 "use strict";
 
 window.charts = (() => {
@@ -9,69 +10,150 @@ window.charts = (() => {
     defaultStyle: false,
     tooltip: { disableDefaultStyle: true },
   };
-  const HEIGHT = 240;
-  const drawn = new WeakMap();
+  const SHARED = ["x", "configs", "scale", "smooth", "hide"];
+  const [HEIGHT, PADDING] = [240, 4];
 
-  function addressOf(figure) {
-    const address = new URL(figure.dataset.source, location);
-    const options = document.getElementById("chart-options") ?? undefined;
-    for (const [name, value] of new FormData(options)) address.searchParams.set(name, value);
-    const series = figure.querySelector("select");
-    if (series) address.searchParams.set("series", series.value);
-    return address;
-  }
+  class Chart {
+    #turn = 0;
+    #asked = null;
+    #drawn = null;
 
-  function pointDownloads(figure) {
-    for (const link of figure.querySelectorAll("a[data-format]")) {
-      link.search = `${addressOf(figure).search}&format=${link.dataset.format}`;
+    constructor(figure) {
+      this.figure = figure;
+      this.plot = figure.querySelector(".plot");
+      this.legend = new Legend(figure);
+      this.zoom = new Zoom(this);
+      this.crosshair = new Crosshair(this);
+      this.pane = element("div", { className: "pane" }, this.crosshair.rule, this.zoom.box);
+    }
+
+    /** What the address says of this chart, as fields of a query. */
+    get choices() {
+      const prefix = `${this.figure.id}.`;
+      const own = [...address.current()].filter(([name]) => SHARED.includes(name) || name.startsWith(prefix));
+      const choices = new URLSearchParams(own.map(([name, value]) => [name.replace(prefix, ""), value]));
+      // The menus have what the address says, unless this workload lacks it.
+      for (const menu of [document.querySelector("select[name=x]"), this.figure.querySelector("select")]) {
+        if (menu) choices.set(menu.name.replace(prefix, ""), menu.value);
+      }
+      return choices;
+    }
+
+    choose(choices) {
+      address.update(Object.fromEntries(Object.entries(choices).map(([name, value]) => [`${this.figure.id}.${name}`, value])));
+    }
+
+    pixelOf({ clientX, clientY }) {
+      const { left, top } = this.pane.getBoundingClientRect();
+      return { x: clientX - left, y: clientY - top };
+    }
+
+    #source() {
+      const source = new URL(this.figure.dataset.source, location);
+      const { choices } = this;
+      for (const name of choices.keys()) source.searchParams.delete(name);
+      for (const [name, value] of choices) source.searchParams.append(name, value);
+      return source;
+    }
+
+    async #specText(width) {
+      if (!this.figure.dataset.source) return this.figure.querySelector("script").textContent;
+      const source = this.#source();
+      // The server fits the ticks to the room that the axis leaves.
+      source.searchParams.set("width", Math.min(Math.max(width - 60, 160), 1600));
+      source.searchParams.set("height", HEIGHT);
+      const response = await fetch(source).catch(() => null);
+      if (this.view && (!response || response.status >= 500)) return this.#drawn.text;
+      if (!response?.ok) throw new Error(response ? (await response.json()).detail : "the server does not answer");
+      return response.text();
+    }
+
+    /** Follow the address. The server is asked only if the question is new, or the job has moved on. */
+    async update(isStale) {
+      for (const link of this.figure.querySelectorAll("a[data-format]")) {
+        const query = `${this.#source().search}&format=${link.dataset.format}`;
+        link.dataset.plain = Object.assign(new URL(link.href), { search: query });
+      }
+      address.show();
+      this.figure.querySelector(".reset").hidden = !Zoom.LIMITS.some((name) => this.choices.has(name));
+      if (this.zoom.isBusy) return;
+      const width = this.plot.clientWidth;
+      const question = `${width} ${this.choices}`;
+      const isAsked = isStale || question !== this.#asked;
+      this.#asked = question;
+      await Promise.all([this.#show(), isAsked && this.#draw(width)]);
+    }
+
+    async #show() {
+      if (this.view) await this.zoom.show();
+      this.legend.paint();
+      if (this.view) this.crosshair.show();
+    }
+
+    async #draw(width) {
+      const turn = ++this.#turn;
+      try {
+        const text = await this.#specText(width);
+        if (turn !== this.#turn || (text === this.#drawn?.text && width === this.#drawn.width)) return;
+        const [spec, stage] = [JSON.parse(text), element("div")];
+        const embedded = await vegaEmbed(stage, this.#fitted(spec, width), EMBEDDING);
+        if (turn !== this.#turn || this.zoom.isBusy) {
+          if (turn === this.#turn) this.#asked = null;
+          return embedded.finalize();
+        }
+        this.#replace({ embedded, text, width }, stage, this.pane);
+        this.#load(spec);
+        await this.#show();
+      } catch (error) {
+        if (turn !== this.#turn) return;
+        this.#replace(null, error.message.replace(/^chart: /, ""));
+        this.crosshair.load({});
+      }
+    }
+
+    #fitted(spec, width) {
+      for (const { encoding } of Crosshair.layersOf(spec)) delete encoding.tooltip;
+      this.zoom.prepare(spec);
+      return { ...spec, width, padding: PADDING, background: null, autosize: { type: "fit-x", contains: "padding" } };
+    }
+
+    #replace(drawn, ...content) {
+      this.#drawn?.embedded.finalize();
+      this.#drawn = drawn;
+      this.view = drawn?.embedded.view;
+      this.plot.replaceChildren(...content);
+    }
+
+    #load(spec) {
+      const { view } = this;
+      const [left, top] = view.origin().map((offset) => `${offset + PADDING}px`);
+      Object.assign(this.pane.style, { left, top, height: `${view.height()}px` });
+      const scaleOf = (channel) => spec.layer?.some(({ encoding }) => encoding?.[channel]?.field) && view.scale(channel);
+      const [colours, dashes, entries] = [scaleOf("color"), scaleOf("strokeDash"), new Map(spec.usermeta?.entries)];
+      const look = (name) => ({ name, entry: entries.get(name) ?? name, colour: colours(name), dashes: dashes ? dashes(name) : "" });
+      this.legend.fill(colours ? colours.domain().map(look) : []);
+      this.figure.querySelector(".note").textContent = spec.description ?? "";
+      this.zoom.load(view);
+      this.crosshair.load(spec);
     }
   }
 
-  async function specText(figure, width) {
-    if (!figure.dataset.source) return figure.querySelector("script").textContent;
-    const address = addressOf(figure);
-    // The server fits the legend and the ticks to the room that the axis leaves.
-    address.searchParams.set("width", Math.min(Math.max(width - 60, 160), 1600));
-    address.searchParams.set("height", HEIGHT);
-    const response = await fetch(address);
-    if (!response.ok) throw new Error((await response.json()).detail);
-    return response.text();
+  const charts = new WeakMap();
+
+  function updateAll(isStale) {
+    const showAll = document.getElementById("show-all");
+    if (showAll) showAll.hidden = !address.current().has("hide");
+    const chartOf = (figure) => charts.get(figure) ?? charts.set(figure, new Chart(figure)).get(figure);
+    return Promise.all([...document.querySelectorAll("figure")].map((figure) => chartOf(figure).update(isStale)));
   }
 
-  async function draw(figure) {
-    const plot = figure.querySelector(".plot");
-    const width = plot.clientWidth;
-    const state = drawn.get(figure) ?? drawn.set(figure, { turn: 0 }).get(figure);
-    const turn = ++state.turn;
-    pointDownloads(figure);
-    try {
-      const text = await specText(figure, width);
-      if (turn !== state.turn || (text === state.text && width === state.width)) return;
-      const fitted = { width, padding: 4, background: null, autosize: { type: "fit-x", contains: "padding" } };
-      const stage = document.createElement("div");
-      const embedded = await vegaEmbed(stage, { ...JSON.parse(text), ...fitted }, EMBEDDING);
-      if (turn !== state.turn) return embedded.finalize();
-      state.embedded?.finalize();
-      Object.assign(state, { embedded, text, width });
-      plot.replaceChildren(stage);
-    } catch (error) {
-      if (turn !== state.turn) return;
-      state.text = null;
-      plot.textContent = error.message.replace(/^chart: /, "");
-    }
-  }
-
-  const drawAll = () => Promise.all([...document.querySelectorAll("figure")].map(draw));
-
-  document.addEventListener("change", ({ target }) => {
-    if (target.closest("figure")) draw(target.closest("figure"));
-    if (target.closest("#chart-options")) drawAll();
-  });
+  document.addEventListener("click", ({ target }) => target.id === "show-all" && address.update({ hide: null }));
+  addEventListener("addresschange", () => updateAll(false));
   let resizing;
   addEventListener("resize", () => {
     clearTimeout(resizing);
-    resizing = setTimeout(drawAll, 200);
+    resizing = setTimeout(updateAll, 200, false);
   });
-  drawAll();
-  return { drawAll };
+  updateAll(false);
+  return { refresh: () => updateAll(true) };
 })();

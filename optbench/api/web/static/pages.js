@@ -1,7 +1,12 @@
-// Every page: signing in, sending forms, menus, and following what is live.
+// Every page: signing in, sending forms, and menus. It runs before any button exists.
 "use strict";
 
-const POLL_MILLISECONDS = 1500;
+/** A new element, with these properties and children. */
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
 
 function warn(message) {
   const alert = document.getElementById("alert");
@@ -18,7 +23,8 @@ async function send(address, body, headers = {}) {
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.detail ?? `the server answered ${response.status}; try again shortly`);
+  const message = problem.detail ?? `the server answered ${response.status}; try again shortly`;
+  throw Object.assign(new Error(message), { status: response.status });
 }
 
 async function signIn(token) {
@@ -52,34 +58,6 @@ async function sendForm(form) {
   }
 }
 
-/** While the page is live, fetch it again and swap in each part that the server has changed. */
-async function follow() {
-  const parts = [...document.querySelectorAll("[data-refresh]")];
-  const sent = new Map(parts.map((part) => [part.id, part.innerHTML]));
-  let page = document;
-  let wasLost = false;
-  let took = 0;
-  while (page.querySelector("main[data-live]")) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS + 3 * took));
-    if (document.hidden) continue;
-    const started = performance.now();
-    const response = await fetch(location.href).catch(() => null);
-    if (response?.status >= 400 && response.status < 500) return location.reload();
-    const text = response?.ok && (await response.text().catch(() => null));
-    if (!text || wasLost) warn(text ? "" : "the server does not answer; this page keeps trying");
-    wasLost = !text;
-    if (!text) continue;
-    page = new DOMParser().parseFromString(text, "text/html");
-    for (const part of parts) {
-      const fresh = page.getElementById(part.id).innerHTML;
-      if (fresh !== sent.get(part.id)) part.innerHTML = fresh;
-      sent.set(part.id, fresh);
-    }
-    await window.charts?.drawAll();
-    took = Math.min(performance.now() - started, 20_000); // a large job is asked about less often
-  }
-}
-
 function closeMenus(except) {
   for (const menu of document.querySelectorAll("details.menu[open]")) {
     if (menu !== except) menu.open = false;
@@ -93,16 +71,12 @@ document.addEventListener("submit", (event) => {
   if (form.id === "sign-in") signIn(form.elements.token.value);
   else sendForm(form);
 });
-document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-submit-on-change] select")) target.form.requestSubmit();
-});
 document.addEventListener("click", ({ target }) => {
   closeMenus(target.closest("a") ? null : target.closest("details.menu"));
 });
 document.addEventListener("keydown", ({ key }) => key === "Escape" && closeMenus());
 
-if (document.getElementById("sign-in")) {
+if (location.pathname === "/sign-in") {
   addEventListener("hashchange", signInFromLink);
-  signInFromLink();
+  addEventListener("DOMContentLoaded", signInFromLink);
 }
-follow();
