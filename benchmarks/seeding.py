@@ -16,23 +16,28 @@ METRICS = ["val_loss", "val_accuracy", "test_loss", "test_accuracy"]
 ENVIRONMENT = {"device": "cpu", "hardware": "made up", "torch": "2.13.0", "stack_widths": [8]}
 
 
-def finish_at_once(db):
-    """Every value is random, a rate too, so nothing is stored more tightly than real data."""
+def finish_at_once(db, only=None):
+    """Every value is random, a rate too, so nothing is stored more tightly than real data.
+
+    `only` names the series to write.
+    """
     rng = np.random.default_rng(0)
     with db.read() as session:
         queued = session.execute(select(RunRow.id, RunRow.budget_steps).where(IS_QUEUED)).all()
     for start in range(0, len(queued), 500):
         with db.write() as session:
-            _finish(session, dict(queued[start : start + 500]), rng)
+            _finish(session, dict(queued[start : start + 500]), rng, only)
     with db.change_queue() as session:
         for job in session.scalars(select(JobRow).where(IS_LIVE)).all():
             settle(session, job)
 
 
-def _finish(session, budgets, rng):
+def _finish(session, budgets, rng, only):
     for fence, done in enumerate(range(0, max(budgets.values()), SLICE_STEPS)):
         slices = {
-            run_id: _slice(done, budget, rng) for run_id, budget in budgets.items() if done < budget
+            run_id: _slice(done, budget, rng, only)
+            for run_id, budget in budgets.items()
+            if done < budget
         }
         chunks.append(session, fence, slices)
     rows = [
@@ -58,7 +63,7 @@ def _finish(session, budgets, rng):
     session.execute(update(RunRow), rows)
 
 
-def _slice(done, budget, rng):
+def _slice(done, budget, rng, only):
     steps = np.arange(done + 1, min(done + SLICE_STEPS, budget) + 1)
     evaluated = steps[steps % (budget // EVALUATIONS) == 0]
     taken = dict.fromkeys(["train_loss", "grad_norm", "lr"], steps) | dict.fromkeys(
@@ -68,5 +73,6 @@ def _slice(done, budget, rng):
         series={
             name: Points(at, (1 + rng.random(len(at), np.float32)) / np.sqrt(at, dtype=np.float32))
             for name, at in taken.items()
+            if only is None or name in only
         }
     )

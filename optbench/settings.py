@@ -24,7 +24,7 @@ class Settings(BaseSettings, Limits):
     """Where data sets are looked for first. It may be read-only."""
     database_url: str | None = Field(None, repr=False)
     """Postgres, for a team; by default SQLite in the home."""
-    broker_url: str = Field("memory://", repr=False)
+    broker_url: str = Field("memory://localhost", repr=False)
     """Redis, for a team."""
     artifact_url: str | None = Field(None, repr=False)
     """A shared folder or an fsspec URL, for checkpoints and other files; by default in the home."""

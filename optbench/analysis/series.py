@@ -1,7 +1,7 @@
 """Reading series, and thinning them without losing what a reader looks for."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,41 @@ from optbench.spec.runs import FunctionWorkload
 ReadSeries = Callable[[Sequence[str], str], dict[str, Points]]
 """One named series of several runs, by run id. Runs that lack it are left out."""
 
+Window = tuple[int | None, int | None]
+"""A first and a last step. None leaves that end open."""
+
 Values = NDArray[np.floating[Any]]
+
+# The most that is read at a time, so that memory does not grow with a job.
+POINTS_AT_ONCE = 500_000
 
 # One forward and one backward. A run whose cost varies has a `passes` series.
 PASSES_A_STEP = 2
+
+
+def windows(last: int, start: int | None = None, stop: int | None = None) -> list[Window]:
+    """Equal stretches of a run's `last` steps, each few enough to hold in memory.
+
+    Without a `stop` the final one is open, since a run in training may have gone on.
+    """
+    steps = range(start or 0, min(last, last if stop is None else stop) + 1)
+    count = max(math.ceil(len(steps) / POINTS_AT_ONCE), 1)
+    cuts = [steps[len(steps) * at // count] for at in range(1, count)]
+    return list(zip([start, *cuts], [*(cut - 1 for cut in cuts), stop], strict=True))
+
+
+def packs(runs: Iterable[JobRun]) -> Iterator[list[JobRun]]:
+    """Runs that can be read together: short ones by the dozen, and a long one alone."""
+    pack: list[JobRun] = []
+    steps = 0
+    for run in runs:
+        if pack and steps + run.steps >= POINTS_AT_ONCE:
+            yield pack
+            pack, steps = [], 0
+        pack.append(run)
+        steps += run.steps
+    if pack:
+        yield pack
 
 
 def thin(points: Points, max_points: int) -> Points:

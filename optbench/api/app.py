@@ -7,8 +7,9 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
 from optbench.api import errors
-from optbench.api.dependencies import require_caller
+from optbench.api.dependencies import note_caller
 from optbench.api.routes import admin, events, exports, jobs, probes, results, team
+from optbench.api.turns import IN_TURN, Turns
 from optbench.api.web.site import mount_pages
 from optbench.results.jobs import ErrorDocument
 from optbench.service import Service
@@ -23,12 +24,15 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service = service
+    app.state.service, app.state.turns = service, Turns()
+    app.state.lookout = events.Lookout(service)
     errors.install(app)
     problem = {errors.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ErrorDocumentBody"}}}
     refusal = {"description": "What was wrong, and the mend.", "content": problem}
     v1 = APIRouter(
-        prefix="/v1", dependencies=[Depends(require_caller)], responses={"default": refusal}
+        prefix="/v1",
+        dependencies=[Depends(note_caller), IN_TURN],
+        responses={"default": refusal},
     )
     for routes in (jobs, events, results, exports, team, admin):
         v1.include_router(routes.router)

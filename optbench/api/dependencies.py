@@ -36,6 +36,10 @@ def require_caller(
 TheCaller = Annotated[Caller, Depends(require_caller)]
 
 
+async def note_caller(request: Request, caller: TheCaller) -> None:
+    request.state.caller = caller
+
+
 async def body_within(request: Request, limits: Limits, limit: str) -> AsyncIterator[bytes]:
     """The body as it arrives. One that is declared too long is refused before any is read."""
 

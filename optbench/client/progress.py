@@ -20,7 +20,7 @@ LOG_EVERY_SECONDS = 30
 def showing_progress(wanted: bool = True) -> AbstractContextManager[Show]:
     if not wanted:
         return nullcontext(lambda _: None)
-    if "ipykernel" in sys.modules:
+    if sys.modules.get("ipykernel"):
         return nullcontext(_notebook_bar())
     return _terminal_bar() if sys.stderr.isatty() and find_spec("rich") else nullcontext(_log())
 

@@ -63,19 +63,13 @@ def read(
             .order_by(ChunkRow.run_id, ChunkRow.fence, ChunkRow.first_step)
         )
         for row in session.execute(query):
-            stretches[row.run_id].append(_unpack(row))
-    return {run_id: _between(join(parts), start, stop) for run_id, parts in stretches.items()}
+            stretches[row.run_id].append(_unpack(row, start, stop))
+    return {run_id: join(parts) for run_id, parts in stretches.items()}
 
 
 def join(stretches: Iterable[Points]) -> Points:
     steps, values = zip(*stretches, strict=True)
     return Points(np.concatenate(steps), np.concatenate(values))
-
-
-def _between(points: Points, start: int | None, stop: int | None) -> Points:
-    first = None if start is None else np.searchsorted(points.step, start)
-    last = None if stop is None else np.searchsorted(points.step, stop, side="right")
-    return Points(points.step[first:last], points.value[first:last])
 
 
 def _pack(points: Points) -> dict[str, Any]:
@@ -92,10 +86,18 @@ def _pack(points: Points) -> dict[str, Any]:
     }
 
 
-def _unpack(row: Any) -> Points:
+def _unpack(row: Any, start: int | None, stop: int | None) -> Points:
+    """Cut before it is spread out: a fast run's slice may hold millions of points."""
+    first = max(row.first_step, start or 0)
+    last = row.last_step if stop is None else min(row.last_step, stop)
     if row.steps is None:
-        steps = np.arange(row.first_step, row.last_step + 1)
+        steps, skipped = np.arange(first, last + 1), first - row.first_step
     else:
-        steps = np.frombuffer(row.steps, "<u4").astype(np.int64)
+        stored = np.frombuffer(row.steps, "<u4")
+        skipped, end = np.searchsorted(stored, first), np.searchsorted(stored, last, side="right")
+        steps = stored[skipped:end].astype(np.int64)
     values = np.frombuffer(row.values, f"<f{row.value_bytes}")
-    return Points(steps, values if len(values) == len(steps) else values.repeat(len(steps)))
+    is_constant = len(values) == 1
+    return Points(
+        steps, values.repeat(len(steps)) if is_constant else values[skipped:][: len(steps)]
+    )

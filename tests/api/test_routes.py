@@ -14,7 +14,7 @@ from optbench.store.tables import JobRow
 from tests.store.team import STEPS, spec
 
 TABLE = "a,b,label\n" + "".join(
-    f"{row},{row % 7},{'yes' if row % 2 else 'no'}\n" for row in range(60)
+    f"{row**2},{row % 7},{'yes' if row % 2 else 'no'}\n" for row in range(60)
 )
 
 

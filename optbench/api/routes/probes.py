@@ -1,5 +1,6 @@
 """For load balancers and Prometheus. These need no token, so they name nobody."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,9 +27,9 @@ async def is_alive() -> dict[str, str]:
 
 
 @router.get("/readyz")
-def is_ready(service: TheService) -> dict[str, str]:
+async def is_ready(service: TheService) -> dict[str, str]:
     """The database answers. The broker need not: workers poll without it."""
-    service.db.ping()
+    await asyncio.to_thread(service.db.ping)  # not one of the threads that requests wait for
     return {"status": "ok"}
 
 

@@ -2,10 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path, Query, Request
+from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from optbench.api.dependencies import TheService
+from optbench.api.files.series import to_series_json
+from optbench.api.turns import paced
 from optbench.results.comparison import Comparison
 from optbench.results.curves import CurveQuery, Curves
 from optbench.results.jobs import JobRun, Page, Run, Series, TrainedWorkload
@@ -77,14 +80,20 @@ def list_series(run_id: RunId, service: TheService) -> Page[str]:
     )
 
 
-@router.get("/runs/{run_id}/series/{name:path}")
+@router.get("/runs/{run_id}/series/{name:path}", response_model=Series)
 def get_series(
-    run_id: RunId, name: Text, query: Annotated[SeriesQuery, Query()], service: TheService
-) -> Series:
+    run_id: RunId,
+    name: Text,
+    query: Annotated[SeriesQuery, Query()],
+    service: TheService,
+    request: Request,
+) -> StreamingResponse:
     """Every point from step `start` to step `stop`, unless `max_points` thins them."""
-    return results.read_one_series(
+    stretches, is_thinned = results.read_stretches(
         service.db, run_id, name, query.start, query.stop, query.max_points
     )
+    pieces = paced(request, to_series_json(name, stretches, is_thinned))
+    return StreamingResponse(pieces, media_type="application/json")
 
 
 @router.get("/leaderboards")

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from optbench.api.dependencies import TheCaller, TheService, body_within
+from optbench.api.turns import turn
 from optbench.results.catalog import Listing, Upload
 from optbench.results.fleet import Queue, Worker
 from optbench.results.jobs import Page
@@ -44,7 +45,10 @@ def get_catalog(service: TheService) -> Listing:
 
 @router.post("/datasets", status_code=201, openapi_extra={"requestBody": _FILE})
 async def upload_dataset(
-    upload: Annotated[Upload, Query()], request: Request, caller: TheCaller, service: TheService
+    upload: Annotated[Upload, Query()],
+    request: Request,
+    caller: TheCaller,
+    service: TheService,
 ) -> DatasetInfo:
     """Store the file in the body as a data set. Its name then means this data alone."""
     with TemporaryDirectory(prefix="optbench-") as scratch:
@@ -52,4 +56,5 @@ async def upload_dataset(
         async with await anyio.open_file(received, "wb") as file:
             async for piece in body_within(request, service.settings, "max_upload_bytes"):
                 await file.write(piece)
-        return await run_in_threadpool(service.add_dataset, caller.name, received, upload)
+        async with turn(request):
+            return await run_in_threadpool(service.add_dataset, caller.name, received, upload)

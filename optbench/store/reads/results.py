@@ -1,19 +1,22 @@
 """What the analysis makes of stored runs."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from sqlalchemy import exists, func, select
 
 from optbench.analysis import curves, leaderboard
-from optbench.analysis.series import nullable, thin
+from optbench.analysis.series import nullable, thin, windows
 from optbench.analysis.verdict import comparison
 from optbench.results.comparison import Comparison
 from optbench.results.curves import CurveQuery, Curves
 from optbench.results.jobs import LIVE, JobRun, Page, Series, TrainedWorkload
 from optbench.results.leaderboard import Leaderboard
+from optbench.results.progress import Points
 from optbench.spec.errors import unknown
 from optbench.spec.plan import Plan
 from optbench.spec.runs import Configuration, RunSpec
+from optbench.store.chunks import join
 from optbench.store.database import Database
 from optbench.store.errors import NotFound
 from optbench.store.reads.jobs import find_job, plan_of
@@ -52,30 +55,44 @@ def read_curves(db: Database, job_id: str, query: CurveQuery) -> Curves:
     return found
 
 
-def read_one_series(
+def read_stretches(
     db: Database,
     run_id: str,
     name: str,
     start: int | None,
     stop: int | None,
     max_points: int | None,
+) -> tuple[Iterable[Points], bool]:
+    """One series, read as it is consumed, and whether it was thinned. A bad name raises here."""
+    run = get_run(db, run_id)
+    if name not in (names := series_names(db, [run.id])):
+        raise NotFound(
+            unknown("series", name, names) if names else f"run {run.id} has no series yet"
+        )
+
+    def exact() -> Iterator[Points]:
+        for window in windows(run.steps, start, stop):
+            yield from read_series(db, [run.id], name, *window).values()
+        get_run(db, run.id)  # a run deleted meanwhile breaks the answer, not just shortens it
+
+    if max_points is None or (max_points > run.steps and run.state not in LIVE):
+        return exact(), False
+    parts = [(thin(points, max_points), len(points.step)) for points in exact()]
+    if not parts:
+        return [], False
+    kept = thin(join(points for points, _ in parts), max_points)
+    return [kept], len(kept.step) < sum(size for _, size in parts)
+
+
+def read_one_series(
+    db: Database, run_id: str, name: str, start: int | None, stop: int | None, max_points: int
 ) -> Series:
-    run_id = get_run(db, run_id).id
-    points = read_series(db, [run_id], name, start, stop).get(run_id)
-    if points is None:
-        if name not in (names := series_names(db, [run_id])):
-            raise NotFound(
-                unknown("series", name, names) if names else f"run {run_id} has no series yet"
-            )
-        return Series(name=name, step=[], value=[], downsampled=False)
-    kept = thin(points, max_points) if max_points else points
-    # Validating a million numbers that we made ourselves would take longer than sending them.
-    return Series.model_construct(
-        name=name,
-        step=kept.step.tolist(),
-        value=nullable(kept.value),
-        downsampled=len(kept.step) < len(points.step),
-    )
+    stretches, is_thinned = read_stretches(db, run_id, name, start, stop, max_points)
+    series = Series(name=name, step=[], value=[], downsampled=is_thinned)
+    for step, value in stretches:
+        series.step += step.tolist()
+        series.value += nullable(value)
+    return series
 
 
 def list_workloads(db: Database, limit: int, cursor: str | None) -> Page[TrainedWorkload]:
