@@ -61,7 +61,7 @@ def _announce(job: Job) -> None:
 
 
 def _look(client: Client, document: Any) -> tuple[list[str], Limits]:
-    """An upload is for good, so a fault that does not lie in the data is refused first."""
+    """An upload stays, so a fault that does not lie in the data is refused first."""
     try:
         client.plan(document)
     except Invalid as error:

@@ -1,6 +1,7 @@
 """What the database may be behind, or lie on."""
 
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
@@ -13,9 +14,10 @@ from sqlalchemy import text
 from optbench.settings import Settings
 from optbench.spec.errors import SpecError
 from optbench.store.database import connect
+from optbench.store.errors import LeaseLost
 from optbench.store.schema import open_database
 from optbench.store.tables import JobRow
-from tests.servers import wait_for
+from tests.servers import postgres_program, wait_for
 from tests.store.team import STEPS, Team, spec
 
 
@@ -37,6 +39,23 @@ def test_one_key_makes_one_job_whatever_the_servers_isolation_level(level, postg
                 wait_for(lambda: admin.execute(waiting, [name, "advisory"]).fetchone() == (2,))
             assert both[0].result().id == both[1].result().id
             assert team.count(JobRow) == 1
+
+
+def test_a_worker_that_outlives_a_restore_can_write_nothing(postgres, tmp_path):
+    url = postgres.new_database()
+    with opened(url, tmp_path) as db:
+        slot = (team := Team(db)).slot()
+        job = team.submit(spec())
+        backup = subprocess.check_output([postgres_program("pg_dump"), url])
+        stale = team.claim(slot)
+    restore = [postgres_program("psql"), restored := postgres.new_database()]
+    subprocess.run(restore, input=backup, check=True, capture_output=True)
+    with opened(restored, tmp_path) as db:
+        held = (team := Team(db)).claim(slot)
+        with pytest.raises(LeaseLost):
+            team.commit(stale, 30)
+        team.commit(held)
+        assert team.steps_in_series(team.runs(job)[0]) == list(range(1, STEPS + 1))
 
 
 def test_a_team_works_through_pgbouncer_and_leaves_its_connections_clean(pgbouncer, tmp_path):

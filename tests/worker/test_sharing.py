@@ -22,12 +22,13 @@ def test_a_newcomer_takes_the_next_slice_and_then_half_of_the_time(rig):
     rig.wait_until(marathon, lambda run: run.saved_steps > 0)
     # Its runs take a fraction of a slice, so merely taking turns would not be fair.
     newcomer = submit("second", thousand_runs(steps=400))
-    ((slices_so_far,),) = rig.sql("SELECT last_value FROM leases_id_seq")
+    ((latest_slice,),) = rig.sql("SELECT last_value FROM leases_id_seq")
     rig.wait_until(newcomer, lambda run: run.saved_steps > 0)
     ((first_slice,),) = rig.sql(
         "SELECT min(fence) FROM chunks JOIN links USING (run_id) WHERE job_id = %s", newcomer["id"]
     )
-    assert first_slice <= slices_so_far + 1
+    between = "SELECT DISTINCT fence FROM chunks WHERE %s < fence AND fence < %s"
+    assert rig.sql(between, latest_slice, first_slice) == []
 
     def are_even_beyond(mark):
         less, more = sorted(map(seconds, (marathon, newcomer)))
