@@ -1,7 +1,5 @@
 import csv
 import io
-import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,6 +12,7 @@ from optbench.store.errors import NotFound
 from optbench.store.queue import control
 from optbench.store.reads import exports
 from tests.api.made_up import LABELS, SPEC, finished_job
+from tests.latex import compile_latex
 
 
 @pytest.fixture(scope="module")
@@ -78,20 +77,13 @@ def test_a_job_deleted_during_its_export_breaks_the_download(team):
         list(batches)
 
 
-@pytest.mark.skipif(
-    not shutil.which("pdflatex"), reason="apt-get install texlive-latex-recommended"
-)
-def test_the_latex_tables_compile(export, tmp_path):
-    tables = export("latex").text
-    assert tables.count(r"\toprule") == 4
+def test_the_latex_tables_compile_with_the_names_for_a_paper(export, tmp_path):
+    tables = export("latex", rename=["constructor=Ours", "mlp on digits batch_size=16=Small"]).text
     assert r"\#1 \$5 \'{e}" in tables
-    (tmp_path / "tables.tex").write_text(tables)
-    (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{tables}\end{document}"
-    )
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    assert all(new in tables for new in ("Ours", "Small"))
+    assert not any(old in tables for old in ("constructor", "size=16"))
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    compile_latex(tmp_path, start + tables + r"\end{document}")
 
 
 def test_tables_take_a_workload_a_metric_and_a_baseline(export):

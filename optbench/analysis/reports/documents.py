@@ -2,33 +2,19 @@
 
 import re
 import textwrap
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 
-from optbench.analysis.reports import sections
+from optbench.analysis.reports import latex, paper, sections
 from optbench.analysis.reports.sections import Section
+from optbench.analysis.reports.wording import slug
 from optbench.results.comparison import Comparison, Finding, WorkloadComparison
+from optbench.results.jobs import JobRun
 
 MOST_PAIRS = 200
+MOST_FLOATS = 16
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _LIST_MARK = re.compile(r"^(\d*)([-+.)=])(?=\s|$|[-=])")
-_LATEX = (
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    # After a row's end, [ and * would be read as its options.
-    | {sign: f"{{{sign}}}" for sign in "[]*"}
-    | {sign: f"${sign}$" for sign in "<>|"}
-    | {"\\": r"\textbackslash{}", "~": r"$\sim$", "^": r"\^{}", '"': "''", "`": r"\`{}"}
-    | {"±": r"$\pm$", "−": "$-$", "–": "--", "—": "---", "×": r"$\times$", "·": r"$\cdot$"}
-    | {"→": r"$\to$", "ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}", "µ": r"$\mu$"}
-    | {"²": "$^2$", "³": "$^3$", "’": "'", "“": "``", "”": "''", "λ": r"$\lambda$"}
-    | {
-        sign: f"$\\{unicodedata.name(sign).split()[-1].lower()}$"
-        for sign in "αβγδεζηθικμνξπρστυφχψω"
-    }
-    | {sign: f"$\\{unicodedata.name(sign).split()[-1].title()}$" for sign in "ΓΔΘΞΠΣΦΨΩ"}
-)
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
 def tables_of(compared: WorkloadComparison) -> dict[str, Section]:
@@ -56,18 +42,39 @@ def to_markdown(name: str, comparison: Comparison) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def to_latex(comparison: Comparison) -> str:
-    """Floats to `\\input`, one for each workload."""
-    floats = [
-        _float(
-            f"{compared.label}: {sections.facts(compared, comparison.tuned)}. {compared.verdict}",
-            *tables_of(compared).values(),
-        )
-        for compared in comparison.workloads
-    ]
-    if len(comparison.workloads) > 1 and comparison.profiles:
-        floats.append(_float(comparison.verdict, sections.scores(comparison.profiles)))
-    return "\n\n".join([r"% Needs \usepackage{booktabs}", *floats]) + "\n"
+def to_latex(tables: Iterable[latex.Table], width: float) -> str:
+    """Floats to `\\input`, at most `width` points wide."""
+    blocks = [r"% Needs \usepackage{booktabs}"]
+    for number, each in enumerate(
+        (each for table in tables for each in latex.floats(table, width)), 1
+    ):
+        blocks.append(each)
+        if number % MOST_FLOATS == 0:
+            blocks.append(r"\clearpage % LaTeX holds back only so many floats")
+    return "\n\n".join(blocks) + "\n"
+
+
+def paper_tables(
+    name: str, comparison: Comparison, runs: Sequence[JobRun]
+) -> dict[str, list[latex.Table]]:
+    """By kind, the results first. Their labels start with the job's name."""
+    stem, is_one = f"tab:{slug(name) or 'job'}", len(comparison.workloads) == 1
+    kinds = {"results": [latex.Table(stem, paper.caption(comparison), *paper.results(comparison))]}
+    if comparison.profiles and not is_one:
+        caption = "Areas under the performance profiles, over all workloads."
+        kinds["profiles"] = [
+            latex.Table(f"{stem}-profiles", caption, sections.scores(comparison.profiles))
+        ]
+    by_id = {run.id: run for run in runs}
+    for place, compared in enumerate(comparison.workloads):
+        tables = {"Settings": paper.settings(compared, by_id)} | tables_of(compared)
+        del tables["Ranking"]
+        facts = sections.facts(compared, comparison.tuned)
+        for title, section in tables.items():
+            label = f"{stem}-{slug(title)}{'' if is_one else f'-w{place}'}"
+            caption = f"{title} for {compared.label}. With {facts}."
+            kinds.setdefault(slug(title), []).append(latex.Table(label, caption, section))
+    return kinds
 
 
 def _one_line(cell: str) -> str:
@@ -97,53 +104,3 @@ def _markdown_table(table: Section) -> str:
     lines.insert(1, [":--" if is_words else "--:" for is_words in are_words])
     note = f"\n\n{table.note}" if table.note else ""
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + note
-
-
-def _latex(text: str) -> str:
-    # Two hyphens would join into a dash.
-    return "".join(map(_latex_sign, re.sub("-(?=-)", "-\0", _one_line(text))))
-
-
-def _latex_sign(sign: str) -> str:
-    """pdfLaTeX stops at a character that it has no glyph for, so such a one is named."""
-    if sign == "\0":
-        return "{}"
-    if sign in _LATEX or sign.isascii():
-        return _LATEX.get(sign, sign)
-    parts = unicodedata.normalize("NFD", sign)
-    letter, accent = parts[0], parts[1:]
-    if letter.isascii() and accent in _ACCENTS:
-        return f"\\{_ACCENTS[accent]}{{{letter}}}"
-    return f"(U+{ord(sign):04X})"
-
-
-def _float(caption: str, *tables: Section) -> str:
-    body = "\n\\par\\medskip\n".join("\n".join(_tabular(table)) for table in tables)
-    opening = [
-        r"\begin{table}[htbp]",
-        r"\centering\small\setlength{\tabcolsep}{4pt}",
-        f"\\caption{{{_latex(caption)}}}",
-    ]
-    return "\n".join([*opening, r"\medskip", body, r"\end{table}"])
-
-
-def _tabular(table: Section) -> Iterator[str]:
-    are_words, rows = _grid(table)
-    sides = ["l" if is_words else "r" for is_words in are_words]
-    heading, *lines = (
-        " & ".join(_cell(*each, "t" if at else "b") for each in zip(row, sides, strict=True))
-        + r" \\"
-        for at, row in enumerate(rows)
-    )
-    yield f"\\begin{{tabular}}{{@{{}}{''.join(sides)}@{{}}}}"
-    yield from [r"\toprule", heading, r"\midrule", *lines, r"\bottomrule", r"\end{tabular}"]
-    if table.note:
-        yield f"\\par {_latex(table.note)}"
-
-
-def _cell(text: str, side: str, anchor: str) -> str:
-    """A cell of several lines keeps them, so that the table fits a page."""
-    if "\n" not in text:
-        return _latex(text)
-    lines = r"\\".join(map(_latex, text.split("\n")))
-    return f"\\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{lines}\\end{{tabular}}"

@@ -1,5 +1,6 @@
 """Numbers and lists as a sentence has them."""
 
+import re
 from collections.abc import Sequence
 
 from optbench.spec.metrics import Metric
@@ -20,6 +21,11 @@ _WIDTHS = (
 def ems(text: str) -> float:
     """About how wide the text is in print, in units of its size. It errs on the wide side."""
     return sum(next((width for signs, width in _WIDTHS if sign in signs), 1.0) for sign in text)
+
+
+def slug(text: str) -> str:
+    """For a file's name or a label: `mlp on digits` as `mlp-on-digits`."""
+    return "-".join(re.findall(r"\w+", text.lower(), re.ASCII))
 
 
 def counted(number: int, noun: str) -> str:

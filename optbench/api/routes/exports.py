@@ -1,20 +1,21 @@
 """Results as files."""
 
-import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from optbench.analysis.curves import require_known
-from optbench.analysis.reports.documents import to_latex, to_markdown
+from optbench.analysis.reports.documents import paper_tables, to_latex, to_markdown
+from optbench.analysis.reports.wording import slug
 from optbench.api.dependencies import TheService
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
 from optbench.api.routes.results import RunId
 from optbench.api.web.report import offline_report
-from optbench.results.exports import SUFFIXES, ExportQuery, Format
+from optbench.results.exports import FITS, SUFFIXES, ExportQuery, Format
 from optbench.results.jobs import Job
 from optbench.service import Service
 from optbench.spec.plan import Plan
@@ -92,7 +93,10 @@ def _content(service: Service, job: Job, query: ExportQuery) -> str | bytes | It
             return offline_report(service, job, query)
     results = read_job_results(service.db, job.id, query.metric, query.baseline, query.rename)
     comparison = results.comparison_on(query.workload)
-    return to_latex(comparison) if query.format == "latex" else to_markdown(job.name, comparison)
+    if query.format == "markdown":
+        return to_markdown(job.name, comparison)
+    tables = paper_tables(job.name, comparison, results.runs).values()
+    return to_latex(chain.from_iterable(tables), query.fit_points or FITS["column"])
 
 
 def _file_name(job: Job, plan: Plan, query: ExportQuery) -> str:
@@ -105,4 +109,4 @@ def _file_name(job: Job, plan: Plan, query: ExportQuery) -> str:
         parts += [query.chart, (query.hyperparameter or "")[:30]]
     if query.series:
         parts.append(query.series[:60])
-    return "-".join(re.findall(r"\w+", " ".join(parts), re.ASCII)) + SUFFIXES[query.format]
+    return slug(" ".join(parts)) + SUFFIXES[query.format]

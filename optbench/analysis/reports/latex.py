@@ -1,0 +1,254 @@
+"""Text and tables as LaTeX that needs booktabs alone, and that fits the width it is given.
+
+TeX neither wraps nor splits a table, so that is done here, from an estimate of each cell's width.
+Lengths are in ems of the tables' own 9 point type.
+"""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from optbench.analysis.reports.sections import Section
+from optbench.analysis.reports.wording import ems
+from optbench.results.exports import FITS
+
+POINTS = 9
+GAP = 0.9  # between columns
+NARROWEST = 6  # of a column of words that is wrapped
+LONGEST_WORD = NARROWEST - 0.5
+BOLD = 1.16
+# What an article's 550 points hold.
+MOST_LINES = 44
+
+_NUMBER = re.compile(r"([-+<]?[0-9][0-9,]*)((?:\.[0-9]+)?(?:e[-+][0-9]+)?%?(?: ± \S+)?)")
+_LATEX = (
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    # After a row's end, [ and * would be read as its options.
+    | {sign: f"{{{sign}}}" for sign in "[]*"}
+    | {sign: f"${sign}$" for sign in "<>|"}
+    | {"\\": r"\textbackslash{}", "~": r"$\sim$", "^": r"\^{}", '"': "''", "`": r"\`{}"}
+    | {"±": r"$\pm$", "−": "$-$", "–": "--", "—": "---", "×": r"$\times$", "·": r"$\cdot$"}
+    | {"→": r"$\to$", "ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}", "µ": r"$\mu$"}
+    | {"²": "$^2$", "³": "$^3$", "’": "'", "“": "``", "”": "''", "λ": r"$\lambda$"}
+    | {
+        sign: f"$\\{unicodedata.name(sign).split()[-1].lower()}$"
+        for sign in "αβγδεζηθικμνξπρστυφχψω"
+    }
+    | {sign: f"$\\{unicodedata.name(sign).split()[-1].title()}$" for sign in "ΓΔΘΞΠΣΦΨΩ"}
+)
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+
+
+class Table(NamedTuple):
+    label: str
+    caption: str
+    section: Section
+    bold: frozenset[tuple[int, int]] = frozenset()
+    """Cells, by row and column."""
+
+
+class _Column(NamedTuple):
+    place: int
+    side: str
+    """`l` for words, `r` for whole numbers, and `r@{}l` for numbers that meet at their point."""
+    least: float
+    most: float
+
+
+def escaped(text: str) -> str:
+    """Whatever a user named stays text. A long word may break."""
+    return " ".join(r"\allowbreak{}".join(map(_signs, _pieces(word))) for word in text.split())
+
+
+def floats(table: Table, width: float) -> Iterator[str]:
+    """As many as it takes. Each has the first column, and is at most `width` points wide."""
+    room, rows = width / POINTS, table.section.rows
+    parts = [
+        (columns, places)
+        for columns in _side_by_side([_column(table, at, room) for at in range(len(rows[0]))], room)
+        for places in _pages(table, columns, room)
+    ]
+    environment = "table*" if width > FITS["column"] else "table"
+    for number, (columns, places) in enumerate(parts, 1):
+        caption = (
+            table.caption if number == 1 else table.caption.partition(". ")[0].rstrip(".") + "."
+        )
+        caption += f" Part {number} of {len(parts)}." if len(parts) > 1 else ""
+        note = table.section.note if places[-1] == len(rows) - 1 else None
+        lines = [
+            f"\\begin{{{environment}}}[{'tbp' if '*' in environment else 'htbp'}]",
+            f"\\caption{{{escaped(caption)}}}",
+            f"\\label{{{table.label}{f'-{number}' if number > 1 else ''}}}",
+            f"\\medskip\\centering\\fontsize{{{POINTS}}}{{11}}\\selectfont"
+            f"\\setlength{{\\tabcolsep}}{{{GAP * POINTS / 2:g}pt}}",
+            *_tabular(table, columns, places),
+            *([f"\\par\\smallskip {escaped(note)}"] if note else []),
+            f"\\end{{{environment}}}",
+        ]
+        yield "\n".join(lines)
+
+
+def _signs(text: str) -> str:
+    # Two hyphens would join into a dash.
+    return "".join(map(_sign, re.sub("-(?=-)", "-\0", text)))
+
+
+def _sign(sign: str) -> str:
+    """pdfLaTeX stops at a character that it has no glyph for, so such a one is named."""
+    if sign == "\0":
+        return "{}"
+    if sign in _LATEX or sign.isascii():
+        return _LATEX.get(sign, sign)
+    parts = unicodedata.normalize("NFD", sign)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{letter}}}"
+    return f"(U+{ord(sign):04X})"
+
+
+def _width(text: str) -> float:
+    return sum(ems(each if (each := _sign(sign)).startswith("(U+") else sign) for sign in text)
+
+
+def _pieces(word: str) -> list[str]:
+    """A word that no column could hold is cut after its punctuation, and else anywhere."""
+    if _width(word) <= LONGEST_WORD:
+        return [word]
+    pieces = []
+    for part in re.split(r"(?<=[-_=,/(*])(?![0-9]*$)|(?<==)", word):
+        pieces.append("")
+        for sign in part:
+            if _width(pieces[-1] + sign) > LONGEST_WORD:
+                pieces.append("")
+            pieces[-1] += sign
+    return list(filter(None, pieces))
+
+
+def _lines(text: str, room: float) -> int:
+    """How many it takes when it is wrapped."""
+    count, used = 1, 0.0
+    for word in text.split():
+        for size in map(_width, _pieces(word)):
+            count, used = (count + 1, size) if used and used + size > room else (count, used + size)
+        used += _width(" ")
+    return count
+
+
+def _heading(table: Table, at: int) -> list[str]:
+    return table.section.headings[at].removeprefix("<").split("\n")
+
+
+def _column(table: Table, at: int, room: float) -> _Column:
+    cells = [" ".join(row[at].split()) for row in table.section.rows]
+    weights = [BOLD if (row, at) in table.bold else 1 for row in range(len(cells))]
+    heading = max(map(_width, _heading(table, at)))
+    numbers = [
+        (found, each)
+        for cell, each in zip(cells, weights, strict=True)
+        if (found := _NUMBER.fullmatch(cell))
+    ]
+    others = max((_width(cell) for cell in cells if not _NUMBER.fullmatch(cell)), default=0)
+    halves = [
+        max(
+            ((_width(found[half]) + found[half].count("e")) * each for found, each in numbers),
+            default=0,
+        )
+        for half in (1, 2)
+    ]
+    figures = max(sum(halves), others)
+    if table.section.headings[at].startswith("<") or not numbers or figures > room / 2:
+        most = max(figures, heading)
+        return _Column(at, "l", min(most, max(room / 4, NARROWEST)), most)
+    least = max(figures, min(heading, NARROWEST))
+    return _Column(at, "r@{}l" if halves[1] else "r", least, max(least, heading))
+
+
+def _side_by_side(columns: list[_Column], room: float) -> Iterator[list[_Column]]:
+    """Groups that fit, of even sizes. A column's `most` is then the width that it gets."""
+    first, *others = columns
+
+    def spare(group: Sequence[_Column]) -> float:
+        return room - first.least - sum(GAP + each.least for each in group)
+
+    size = max(len(others), 1)
+    while size > 1 and any(spare(others[at : at + size]) < 0 for at in range(0, len(others), size)):
+        size -= 1
+    size = math.ceil(len(others) / math.ceil(len(others) / size))
+    for start in range(0, len(others), size):
+        group = [first, *others[start : start + size]]
+        left, widths = max(spare(group[1:]), 0), {}
+        # Cells come before headings, and whoever lacks little gets all of it.
+        for is_words in (True, False):
+            own = [each for each in group if (each.side == "l") == is_words]
+            for turn, each in enumerate(sorted(own, key=lambda each: each.most - each.least)):
+                more = min(each.most - each.least, left / (len(own) - turn))
+                left, widths[each.place] = left - more, each.least + more
+        yield [each._replace(most=widths[each.place]) for each in group]
+
+
+def _pages(table: Table, columns: list[_Column], room: float) -> Iterator[list[int]]:
+    """The rows of each float."""
+    heading = max(
+        sum(_lines(line, each.most) for line in _heading(table, each.place)) for each in columns
+    )
+    most = MOST_LINES - heading - 1.3 * _lines(table.caption, 0.85 * room)
+    page: list[int] = []
+    used = 0
+    for at, row in enumerate(table.section.rows):
+        lines = max(
+            _lines(row[each.place], each.most) if each.side == "l" else 1 for each in columns
+        )
+        if page and used + lines > most:
+            yield page
+            page, used = [], 0
+        page.append(at)
+        used += lines
+    yield page
+
+
+def _tabular(table: Table, columns: list[_Column], rows: list[int]) -> Iterator[str]:
+    yield f"\\begin{{tabular}}{{@{{}}{''.join(each.side for each in columns)}@{{}}}}"
+    yield r"\toprule"
+    yield " & ".join(_heading_cell(table, each, columns) for each in columns) + r" \\"
+    yield r"\midrule"
+    for row in rows:
+        yield " & ".join(_cell(table, row, each, columns) for each in columns) + r" \\"
+    yield from (r"\bottomrule", r"\end{tabular}")
+
+
+def _heading_cell(table: Table, column: _Column, columns: list[_Column]) -> str:
+    lines = _heading(table, column.place)
+    align = {"l": r"\raggedright", "r": r"\raggedleft"}.get(column.side, r"\centering")
+    return _spanning(_boxed(lines, column.most, "b", align), column, columns)
+
+
+def _cell(table: Table, row: int, column: _Column, columns: list[_Column]) -> str:
+    text = " ".join(table.section.rows[row][column.place].split())
+    if column.side == "l":
+        return _boxed([text], column.most, "t", r"\raggedright")
+    if not (number := _NUMBER.fullmatch(text)):
+        return _spanning(escaped(text), column, columns)
+    halves = [
+        _signs(number[1].replace("-", "−")),
+        _signs(number[2]).replace(r" $\pm$ ", r"\,$\pm$\,"),
+    ]
+    halves[1] = re.sub(r"e\+?(-?)0?([0-9]+)", r"${\\times}10^{\1\2}$", halves[1])
+    if (row, column.place) in table.bold:
+        halves = [f"\\textbf{{{half}}}" for half in halves]
+    return "&".join(halves) if column.side != "r" else halves[0]
+
+
+def _boxed(lines: list[str], width: float, anchor: str, align: str) -> str:
+    if len(lines) == 1 and _width(lines[0]) <= width + 1e-6:
+        return _signs(" ".join(lines[0].split()))
+    text = r"\\".join(map(escaped, lines))
+    return f"\\parbox[{anchor}]{{{width * POINTS:.1f}pt}}{{{align}\\strut {text}\\strut}}"
+
+
+def _spanning(content: str, column: _Column, columns: list[_Column]) -> str:
+    """Over both halves of a column of numbers."""
+    if len(column.side) == 1:
+        return content
+    return f"\\multicolumn{{2}}{{c{'@{}' if column is columns[-1] else ''}}}{{{content}}}"
