@@ -20,6 +20,10 @@ Penalty = Annotated[
 Decay = Annotated[
     NonNegative, Field(description="Shrinks the weights by rate × this, apart from the gradient.")
 ]
+CompanionRate = Annotated[
+    Positive | None, Field(description="The rate of what AdamW takes; by default `lr`.")
+]
+LowerBound = Annotated[float, Field(description="The least that the loss can be."), NotBoolean]
 
 
 class AutoSGM(Strict):
@@ -58,6 +62,25 @@ class AutoSGM(Strict):
                 "raise lr or lower restart_threshold"
             )
         return self
+
+
+class AutoSGM26(Strict):
+    lr: Positive = 1e-2
+    """The rate in mode 0. In the others it scales and caps the automatic rate."""
+    mode: Annotated[int, Field(ge=0, le=3), NotBoolean] = 0
+    """0 keeps `lr`; 1 and 2 follow the weights' correlation with the step; 3 warms up."""
+    beta: Fraction = 0.9
+    """The pole of the gradient's filter: momentum."""
+    gamma: Fraction = 0.0
+    """The zero of that filter: 0 is heavy ball, and beta / (1 + beta) is Nesterov."""
+    beta_a: Fraction = 0.999
+    """The pole of the average that normalises the gradient."""
+    beta_n: Fraction = 0.9999
+    """The pole of the averages that estimate the rate."""
+    eps: Epsilon = 1e-10
+    weight_decay: Penalty = 0.0
+    decoupled_decay: bool = False
+    """Apply `weight_decay` to the weights, apart from the gradient."""
 
 
 class SGD(Strict):
@@ -101,6 +124,43 @@ class Backtracking(Strict):
     weight_decay: Penalty = 0.0
 
 
+Growth = Annotated[
+    float, Field(ge=1, description="The factor by which the rate may grow in an epoch."), NotBoolean
+]
+
+
+class SLS(Strict):
+    lr: Positive = 1.0
+    """The rate before the first step."""
+    c: OpenFraction = 0.1
+    """The share of the predicted decrease that a rate must achieve."""
+    beta: OpenFraction = 0.9
+    """The ratio of one trial's rate to the one before."""
+    gamma: Growth = 2.0
+    weight_decay: Penalty = 0.0
+
+
+class SPS(Strict):
+    lr: Positive = 1.0
+    """The rate before the first step."""
+    c: Positive = 0.5
+    """Divides Polyak's rate."""
+    gamma: Growth = 2.0
+    weight_decay: Penalty = 0.0
+
+
+class PoNoS(Strict):
+    lr: Annotated[float, Field(ge=1e-6), NotBoolean] = 10.0
+    """The largest rate."""
+    c: OpenFraction = 0.5
+    """The share of the predicted decrease that a rate must achieve."""
+    c_p: Positive = 0.1
+    """Divides Polyak's rate, from which a search starts."""
+    beta: OpenFraction = 0.5
+    """The ratio of one trial's rate to the one before."""
+    weight_decay: Penalty = 0.0
+
+
 class MBT(SGD):
     lr: Annotated[float, Field(ge=1e-6, le=100), NotBoolean] = 1.0
     """The rate that the first search starts from."""
@@ -135,12 +195,20 @@ class Adadelta(Strict):
     weight_decay: Penalty = 0.0
 
 
-class RAdam(Adam):
+class _EitherDecay(Adam):
     decoupled_weight_decay: bool = False
     """Apply `weight_decay` to the weights, as AdamW does."""
 
 
-class NAdam(RAdam):
+class RAdam(_EitherDecay):
+    @model_validator(mode="after")
+    def _variance_becomes_tractable(self) -> Self:
+        if self.betas[1] <= 2 / 3:
+            raise ValueError("radam never normalises unless the second of betas exceeds 2/3")
+        return self
+
+
+class NAdam(_EitherDecay):
     lr: Rate = 2e-3
     momentum_decay: NonNegative = 4e-3
     """How fast the momentum warms up."""
@@ -170,9 +238,147 @@ class Muon(Strict):
     """Newton-Schulz iterations."""
     adjust_lr_fn: Literal["original", "match_rms_adamw"] = "match_rms_adamw"
     """How the rate scales with a matrix's shape. The default lets one rate suit AdamW too."""
-    adamw_lr: Positive | None = None
-    """The rate of the parameters that AdamW takes; by default `lr`."""
+    adamw_lr: CompanionRate = None
     adamw_betas: Betas = (0.9, 0.999)
+
+
+class NorMuon(Strict):
+    lr: Rate = 1e-3
+    weight_decay: Decay = 0.0
+    momentum: Momentum = 0.95
+    beta2: Fraction = 0.95
+    """How slowly each row's mean square forgets."""
+    nesterov: bool = True
+    """Look ahead along the momentum."""
+    ns_steps: Annotated[int, Field(ge=1, lt=100), NotBoolean] = 5
+    """Newton-Schulz iterations."""
+    update_scale: Literal["match_rms", "preserve_norm"] = "match_rms"
+    """The size of a step. The default lets one rate suit AdamW too."""
+    adamw_lr: CompanionRate = None
+    adamw_betas: Betas = (0.9, 0.95)
+
+
+class Shampoo(Strict):
+    lr: Rate = 1e-3
+    betas: Betas = (0.9, 0.95)
+    weight_decay: Decay = 0.0
+    preconditioning_compute_steps: Count = 10
+    """Steps between updates of the preconditioners, and before the first."""
+    block_size: Count = 512
+    """A larger matrix is preconditioned in blocks of this side."""
+    adamw_lr: CompanionRate = None
+    adamw_betas: Betas = (0.9, 0.999)
+
+
+class Kron(Strict):
+    lr: Rate = 1e-3
+    momentum: Momentum = 0.9
+    weight_decay: Decay = 0.0
+    max_size_triangular: Count = 8192
+    """A longer dimension gets a diagonal preconditioner."""
+
+
+class Scion(Strict):
+    lr: Rate = 2.5e-4
+    momentum: Annotated[float, Field(gt=0, le=1), NotBoolean] = 0.1
+    """The new gradient's share in the average: 1 − the usual momentum."""
+    scale: Positive = 50.0
+    """The radius of hidden matrices and of vectors."""
+    sign_scale: Positive = 3000.0
+    """The radius of embeddings and the head, which step by their signs."""
+    constraint: bool = False
+    """Keep the weights within their radii."""
+    weight_decay: Decay = 0.0
+
+    @model_validator(mode="after")
+    def _decay_is_applied(self) -> Self:
+        if self.constraint and self.weight_decay:
+            raise ValueError("constraint takes the place of weight_decay; remove one of them")
+        return self
+
+
+class Adafactor(Strict):
+    lr: Annotated[float, Field(gt=0, le=1), NotBoolean] = 1e-2
+    """Caps the rate, which is 1 / √steps times the size of the weights."""
+    beta2_decay: Annotated[float, Field(le=0), NotBoolean] = -0.8
+    """A new squared gradient's share in the averages is the step to this power."""
+    d: Annotated[float, Field(ge=1), NotBoolean] = 1.0
+    """Clips the root mean square of a step's direction."""
+    weight_decay: Decay = 0.0
+
+
+class AdEMAMix(Strict):
+    lr: Rate = 1e-3
+    betas: tuple[OpenFraction, Fraction, OpenFraction] = (0.9, 0.999, 0.9999)
+    """Adam's two, and how slowly the second average of the gradient forgets."""
+    alpha: NonNegative = 5.0
+    """The weight of that slow average."""
+    t_alpha_beta3: Count | None = None
+    """Steps over which `alpha` and the last of `betas` warm up."""
+    eps: Epsilon = 1e-8
+    weight_decay: Decay = 0.0
+
+
+class MARS(Strict):
+    lr: Rate = 3e-3
+    betas: Betas = (0.95, 0.99)
+    gamma: NonNegative = 0.025
+    """The gain on the gradient's change since the last step."""
+    eps: Epsilon = 1e-8
+    weight_decay: Decay = 0.0
+
+
+class AdaHessian(Strict):
+    lr: Rate = 0.1
+    betas: Betas = (0.9, 0.999)
+    hessian_power: Annotated[float, Field(gt=0, le=1), NotBoolean] = 1.0
+    """The power of the Hessian's diagonal that divides the step."""
+    eps: Epsilon = 1e-4
+    weight_decay: Decay = 0.0
+
+
+class SAM(Strict):
+    lr: Rate = 0.1
+    rho: Positive = 0.05
+    """How far uphill the gradient is taken."""
+    adaptive: bool = False
+    """Measure that distance relative to each weight, as ASAM does."""
+    momentum: Momentum = 0.9
+    weight_decay: Penalty = 0.0
+
+
+class MoMo(Strict):
+    lr: Positive = 1.0
+    """Caps the rate that the model of the loss gives."""
+    beta: Momentum = 0.9
+    lb: LowerBound = 0.0
+    weight_decay: Decay = 0.0
+
+
+class MoMoAdam(Strict):
+    lr: Positive = 1e-2
+    """Caps the rate that the model of the loss gives."""
+    betas: Betas = (0.9, 0.999)
+    eps: Epsilon = 1e-8
+    lb: LowerBound = 0.0
+    weight_decay: Decay = 0.0
+
+
+class DoG(Strict):
+    lr: Positive = 1.0
+    """A factor on the rate that DoG estimates. Its authors advise against changing it."""
+    reps_rel: Positive = 1e-6
+    """The first step's length, relative to the weights'."""
+    eps: Epsilon = 1e-8
+    weight_decay: Penalty = 0.0
+
+
+class DAdaptAdam(Adam):
+    lr: Positive = 1.0
+    """A factor on the rate that D-Adaptation estimates."""
+    weight_decay: Decay = 0.0
+    d0: Positive = 1e-6
+    """The first estimate."""
 
 
 class ScheduleFreeSGD(Strict):
