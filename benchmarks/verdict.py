@@ -12,12 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.twins import Twins
 from optbench.analysis.verdict.comparison import compare
 from optbench.results.comparison import WorkloadComparison
-from tests.analysis.jobs import DIVERGED, accuracy, planned, played, reader
+from optbench.spec.axes.grids import assign
+from tests.analysis.jobs import DIGITS, DIVERGED, accuracy, job_run, planned, played, points, reader
 
 NOISE = 0.01
 TEST_EXAMPLES = 360
+START = 100.0
 
 
 class Scenario(NamedTuple):
@@ -32,6 +35,9 @@ class Scenario(NamedTuple):
     counted: bool = False
     """Accuracies are counts of right answers, and the noise is about one example."""
     diverging: float = 0
+    tail: float = 0
+    """Losses are compared, and this is the standard deviation of their logarithm."""
+    blowing_up: float = 0
 
 
 def simulate(scenario: Scenario, seeds: int, jobs: int) -> Iterator[WorkloadComparison]:
@@ -40,12 +46,19 @@ def simulate(scenario: Scenario, seeds: int, jobs: int) -> Iterator[WorkloadComp
     plan, stage = planned(
         {f"e{number}": axes for number in range(scenario.entries)},
         seeds=seeds,
+        metric="test_loss" if scenario.tail else None,
         tune={"budget": scenario.configurations} if scenario.choice == "tune" else None,
     )
     rng = np.random.default_rng(seeds)
     for _ in range(jobs):
         runs = played(plan, stage, _training(scenario, stage[0].varied, rng))
-        yield compare(plan, runs, reader()).workloads[0]
+        yield compare(
+            plan,
+            runs,
+            reader(runs, train_loss=lambda run: points([START]))
+            if scenario.blowing_up
+            else reader(),
+        ).workloads[0]
 
 
 def _training(scenario, good, rng):
@@ -62,6 +75,10 @@ def _training(scenario, good, rng):
             truth += scenario.gap * math.sqrt(2)
         elif scenario.peaked and run.varied != good:
             truth -= 10
+        if scenario.tail:
+            growth = 10 ** rng.uniform(4, 30) if rng.random() < scenario.blowing_up else 1
+            loss = growth * math.exp(-scenario.tail * (truth + 0.6 * on_test))
+            return {"summary": dict.fromkeys(["train_loss", "val_loss", "test_loss"], loss)}
         test, val = (0.7 + noise * (truth + 0.6 * each) for each in (on_test, on_val))
         if scenario.counted:
             test = round(test * TEST_EXAMPLES) / TEST_EXAMPLES
@@ -80,6 +97,32 @@ def gaps_found(scenario: Scenario, seeds: int, jobs: int) -> float:
     return sum(each.winner == "e0" for each in simulate(scenario, seeds, jobs)) / jobs
 
 
+def searched_bowl(axes: int, budget: int, depth: float, jobs: int) -> Twins:
+    """Two searches of one quadratic bowl, which rises by `depth` noises along half an axis."""
+    names = ["lr", "weight_decay", "eps", "clip_grad_norm", "schedule.warmup_fraction"][:axes]
+    ranges = {"schedule": {"name": "constant"}} if axes == 5 else {}
+    entry = {"name": "adam"} | assign(ranges, {name: {"uniform": [0.001, 0.999]} for name in names})
+    bottom = dict(zip(names, [0.6, 0.35, 0.55, 0.45, 0.3], strict=False))
+    rng = np.random.default_rng(budget)
+
+    def outcome(run):
+        height = 4 * depth * sum((run.varied[name] - at) ** 2 for name, at in bottom.items())
+        own, on_test, on_val = rng.normal(size=3).tolist()
+        return accuracy(
+            *(0.7 + NOISE * (0.8 * own + 0.6 * each - height) for each in (on_test, on_val))
+        )
+
+    def train(runs):
+        return [job_run(run, outcome(run)) for run in runs]
+
+    return Twins.play(entry, DIGITS, budget, jobs, train)
+
+
+BOWLS = [
+    (axes, budget, depth)
+    for axes, budget in [(1, 8), (3, 8), (3, 16), (5, 32)]
+    for depth in (5, 50)
+]
 EQUALLY_GOOD = {
     "2 entries": Scenario(),
     "2 entries, grids": Scenario(choice="grid"),
@@ -89,6 +132,9 @@ EQUALLY_GOOD = {
     "4 entries, tuned": Scenario(4, "tune"),
     "2 entries, coarse accuracies": Scenario(counted=True),
     "2 entries, 3 seeds in 10 diverge": Scenario(diverging=0.3),
+    "2 entries, heavy-tailed losses": Scenario(tail=1.5),
+    "2 entries, 3 seeds in 10 blow up": Scenario(tail=0.1, blowing_up=0.3),
+    "2 entries, 5 seeds in 10 blow up": Scenario(tail=0.1, blowing_up=0.5),
     "2 entries, one flat and one peaked, grids": Scenario(choice="grid", peaked=True),
     "2 entries, one flat and one peaked, tuned": Scenario(choice="tune", peaked=True),
     "2 entries, one flat and one peaked, grids of 16": Scenario(2, "grid", 16, peaked=True),
@@ -97,6 +143,7 @@ ONE_BETTER = {
     "2 entries": Scenario(gap=2),
     "2 entries, grids": Scenario(choice="grid", gap=2),
     "2 entries, tuned": Scenario(choice="tune", gap=2),
+    "2 entries, heavy-tailed losses": Scenario(tail=1.5, gap=2),
     "2 entries, the better flat and the other peaked, grids": Scenario(
         2, "grid", gap=2, peaked=True
     ),
@@ -112,6 +159,13 @@ def main(jobs: int = 4000) -> None:
         for name, scenario in scenarios.items():
             rates = (f"{rate(scenario, seeds, jobs):.1%}" for seeds in (3, 5, 10))
             print(f"| {name} | {' | '.join(rates)} |", flush=True)
+    print("\n| axes | budget | depth | false winners | twice the noise is found | four times |")
+    print("| --- " * 6 + "|")
+    for bowl in BOWLS:
+        twins = searched_bowl(*bowl, jobs // 4)
+        rates = [twins.false_winners(), *(twins.found(times * twins.noise) for times in (2, 4))]
+        cells = [*map(str, bowl), *(f"{rate:.1%}" for rate in rates)]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

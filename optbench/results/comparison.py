@@ -12,7 +12,7 @@ from optbench.spec.runs import Configuration, Workload
 Interval = tuple[float, float]
 Verdict = Literal["a", "b", "inconclusive", "identical"]
 Obstacle = Literal[
-    "unfinished", "both_diverged", "unequal_grids", "one_seed", "noise", "reused_seeds"
+    "unfinished", "both_diverged", "unequal_grids", "one_seed", "noise", "search", "reused_seeds"
 ]
 Basis = Literal["differences", "log_ratios", "breakdowns"]
 FindingCode = Literal[
@@ -90,6 +90,8 @@ class Standing(OverSeeds):
     """Forward and backward passes of a run, on average."""
     budget: int
     """How many configurations the choice was made among."""
+    search_passes: int = 0
+    """Forward and backward passes of all the runs of its search."""
     spread: Spread
     to_target: TargetCost | None = None
 
@@ -102,7 +104,9 @@ class Pair(Result):
     """a − b, seed by seed: null where one of them diverged, and 0 where both did."""
     mean: float | None
     interval: Interval | None
-    """The 95% paired t interval, for this pair alone."""
+    """The 95% paired t interval, for this pair alone. It includes the luck of the search."""
+    search_luck: float | None = None
+    """The standard error that tuning adds to the gap. Null where it cannot be told."""
     p: float | None
     """Holm-corrected over the workload's pairs."""
     p_uncorrected: float | None
@@ -115,6 +119,8 @@ class Pair(Result):
     """The same in words."""
     seeds_needed: int | None
     """About how many seeds in all would settle a gap of the size seen."""
+    budget_needed: int | None = None
+    """About what `tune.budget` would, where the luck of the search is too great."""
 
 
 class Finding(Result):

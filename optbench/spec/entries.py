@@ -1,5 +1,6 @@
 """A spec's entries as the configurations that they stand for."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -8,7 +9,7 @@ from pydantic import BaseModel
 
 from optbench.spec.axes.grids import Grid, Point, assign, describe
 from optbench.spec.axes.sampling import sample
-from optbench.spec.axes.spaces import Choice, Space
+from optbench.spec.axes.spaces import Choice, Range, Space
 from optbench.spec.catalog.lookup import Catalog, list_fields, whole_fields
 from optbench.spec.catalog.optimizers import OptimizerInfo
 from optbench.spec.errors import SpecError, unknown, within
@@ -16,6 +17,7 @@ from optbench.spec.fields import digest
 from optbench.spec.job import Entry, EntryFields, Tune
 from optbench.spec.runs import Configuration, Group
 from optbench.spec.schedules import Schedule
+from optbench.spec.searches import Search, affordable_axes, default_rates, further_axes, rounds_of
 
 
 class PlannedEntry(BaseModel):
@@ -25,6 +27,7 @@ class PlannedEntry(BaseModel):
     """How many it tries on each workload: its tuning budget."""
     space: Space
     """Its grid's axes, or what tuning draws from."""
+    search: Search | None = None
 
 
 class Candidate(NamedTuple):
@@ -43,6 +46,10 @@ class EntryGrid:
     """The optimizers that `groups` hands roles to, by role."""
     grid: Grid
     tune: Tune | None
+    rates: Space
+    """The default axes that tuning adds to the grid's own."""
+    further: Space
+    """Those that it adds after them, as the budget allows."""
 
     @classmethod
     def of(cls, entry: Entry, tune: Tune | None, catalog: Catalog) -> Self:
@@ -52,12 +59,11 @@ class EntryGrid:
         takers = _takers(_split(entry.options, info)[0].get("groups"), catalog)
         schemas = [each.hyperparameters for each in (info, *takers.values())]
         grid = Grid(entry.options, list_fields(*schemas, EntryFields, Schedule))
-        if tune and all(isinstance(axis, Choice) for axis in grid.space().values()):
-            defaults = {
-                key: axis.model_dump(mode="json") for key, axis in info.search_space.items()
-            }
-            grid = grid._replace(node=defaults | entry.options)
-        return cls(entry.label or info.name, info, takers, grid, tune)
+        is_bare = bool(tune) and all(isinstance(axis, Choice) for axis in grid.space().values())
+        rates = default_rates(entry.options, info, takers, is_bare) if tune else {}
+        has_rate = any(isinstance(rates.get(name), Range) for name in info.search_space)
+        further: Space = dict(further_axes(entry.options, info)) if is_bare and has_rate else {}
+        return cls(entry.label or info.name, info, takers, grid, tune, rates, further)
 
     @property
     def size(self) -> int:
@@ -67,10 +73,10 @@ class EntryGrid:
         self, check: Callable[[Configuration], None]
     ) -> tuple[PlannedEntry, list[Candidate]]:
         points: Iterable[Point] = self.grid.points()
-        if self.tune:
-            optimizers = self.optimizer, *self.takers.values()
-            whole = whole_fields(*(each.hyperparameters for each in optimizers), Schedule)
-            drawn = sample(self.grid.space(), self.tune.budget, whole)
+        space, search = self._search(self.tune) if self.tune else ({}, None)
+        if search:
+            explored = {name: axis for name, axis in space.items() if name not in search.deferred}
+            drawn = sample(explored, search.rounds[0], search.whole)
             points = (Point(assign(self.grid.node, varied), varied) for varied in drawn)
         # A repeated value would count twice toward the entry's tuning budget.
         distinct: dict[str, Candidate] = {}
@@ -82,15 +88,36 @@ class EntryGrid:
         planned = PlannedEntry(
             label=self.label,
             optimizer=self.optimizer.name,
-            configurations=len(candidates),
-            space=self.grid.space() if self.tune else _axes(candidates),
+            configurations=len(candidates) + sum(search.rounds[1:] if search else ()),
+            space=space if search else _axes(candidates),
+            search=search,
         )
         return planned, candidates
 
     def filled(self, example: Configuration) -> Entry:
         """The entry as a spec would write it, with its optimizer's defaults."""
         names = {"name": self.optimizer.name, "label": self.label}
-        return Entry.model_validate(example.hyperparameters | self.grid.node | names)
+        # A default space is left unwritten, since a range that a user wrote is searched otherwise.
+        searched = {name.partition(".")[0] for name in self.rates | self.further}
+        fixed = {key: each for key, each in example.hyperparameters.items() if key not in searched}
+        return Entry.model_validate(fixed | self.grid.node | names)
+
+    def _search(self, tune: Tune) -> tuple[Space, Search]:
+        explored = self.grid.space() | self.rates
+        deferred = dict(itertools.islice(self.further.items(), affordable_axes(tune.budget)))
+        optimizers = self.optimizer, *self.takers.values()
+        counts = whole_fields(*(each.hyperparameters for each in optimizers), Schedule)
+        whole = [
+            name
+            for name, axis in explored.items()
+            if name.rpartition(".")[2] in counts
+            and isinstance(axis, Range)
+            and all(end.is_integer() for end in axis.bounds)
+        ]
+        widening = [name for name, axis in self.rates.items() if isinstance(axis, Range)]
+        rounds = rounds_of(tune.budget, explored, whole, bool(deferred), bool(widening))
+        search = Search(rounds=rounds, whole=whole, widening=widening, deferred=list(deferred))
+        return explored | deferred, search
 
     def _candidate(self, point: Point) -> Candidate:
         general, own = _split(point.value, self.optimizer)

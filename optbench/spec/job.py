@@ -147,6 +147,8 @@ class Tune(Strict):
     """Configurations to try for each entry and workload."""
     seeds: Count = 1
     """Search seeds for each configuration. They are never the final seeds."""
+    short: Annotated[float, Field(gt=0, lt=1)] | None = unwritten(None)
+    """Train the first round for this share of the steps, each run with its whole schedule."""
 
 
 class JobSpec(Strict):

@@ -1,8 +1,9 @@
 """From a spec to its runs. Every limit is checked before anything is expanded."""
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -14,7 +15,13 @@ from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.job import JobSpec, job_spec_of
 from optbench.spec.limits import Limits
 from optbench.spec.runs import Configuration, ModelWorkload, RunSpec, Workload
-from optbench.spec.workloads import PlannedWorkload, expand_workload, require_metric, workload_grid
+from optbench.spec.workloads import (
+    PlannedWorkload,
+    at_length,
+    expand_workload,
+    require_metric,
+    workload_grid,
+)
 
 Phase = Literal["search", "final", "timing"]
 
@@ -49,6 +56,25 @@ class Plan(BaseModel):
             timing=phase == "timing",
             keep=self.spec.keep if phase == "final" else [],
         )
+
+    def runs_of(
+        self,
+        index: int,
+        workload: Workload,
+        candidates: Mapping[str, Sequence[Candidate]],
+        seed: int,
+        phase: Phase,
+    ) -> Iterator["PlannedRun"]:
+        """Each label's candidates, on one seed."""
+        for label, own in candidates.items():
+            for name, varied, configuration in own:
+                spec = self.run_of(workload, configuration, seed, phase)
+                yield PlannedRun(index, label, name, varied, phase, spec)
+
+    def explored(self, workload: Workload) -> Workload:
+        """What the first stage trains."""
+        short = self.spec.tune and self.spec.tune.short
+        return at_length(workload, math.ceil(short * workload.steps)) if short else workload
 
     def seeds_for(self, workload: Workload, phase: Phase) -> list[int]:
         if workload.is_exact:
@@ -106,11 +132,14 @@ def counted(plan: Plan) -> Plan:
     tried = sum(entry.configurations for entry in plan.entries)
     finalists = len(plan.entries) if plan.spec.tune else tried
     searched = tried if plan.spec.tune else 0
+    explored = sum(entry.search.rounds[0] for entry in plan.entries if entry.search)
     runs = steps = 0
     for workload in (each.workload for each in plan.workloads):
         count = finalists * len(plan.seeds_for(workload, "final"))
         count += searched * len(plan.seeds_for(workload, "search"))
-        runs, steps = runs + count, steps + count * workload.steps
+        saved = (workload.steps - plan.explored(workload).steps) * explored
+        runs += count
+        steps += count * workload.steps - saved * len(plan.seeds_for(workload, "search"))
     return plan.model_copy(update={"runs": runs, "steps": steps})
 
 
@@ -210,16 +239,8 @@ def _first_stage(plan: Plan, candidates: dict[str, list[Candidate]]) -> list[Pla
     """Seed by seed, so that a partial job already pairs its entries."""
     phase: Phase = "search" if plan.spec.tune else "final"
     return [
-        PlannedRun(
-            index,
-            label,
-            name,
-            varied,
-            phase,
-            plan.run_of(planned.workload, configuration, seed, phase),
-        )
+        run
         for index, planned in enumerate(plan.workloads)
         for seed in plan.seeds_for(planned.workload, phase)
-        for label in candidates
-        for name, varied, configuration in candidates[label]
+        for run in plan.runs_of(index, plan.explored(planned.workload), candidates, seed, phase)
     ]

@@ -35,6 +35,11 @@ def require_metric(workload: Workload, name: str, field: str) -> Metric:
     return known[name]
 
 
+def at_length(workload: Workload, steps: int) -> Workload:
+    """Schedules are shares of the steps, so they stretch with it."""
+    return workload.model_copy(update={"steps": steps})
+
+
 def workload_grid(written: dict[str, Any], catalog: Catalog) -> Grid:
     tables = catalog.models, catalog.functions, catalog.problems
     options = [info.options for table in tables for info in table.values()]

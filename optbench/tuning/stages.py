@@ -1,4 +1,4 @@
-"""What a job trains next: after the search, the chosen configurations; then their timing."""
+"""What a job trains next: rounds of search, the chosen configurations, then their timing."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 from optbench.analysis.verdict.contenders import Contender, Contest, contests
 from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.plan import Phase, Plan, PlannedRun
+from optbench.tuning.rounds import next_round
 
 
 def next_stage(
@@ -16,6 +17,8 @@ def next_stage(
     A retried search run can change an entry's best, so finals may be due after any stage.
     """
     standing = list(contests(plan, runs))
+    if rounds := list(_rounds(plan, standing)):
+        return "search", rounds
     if plan.spec.tune and (finals := _new(_finals(plan, standing), runs)):
         return "final", finals
     if ended == "timing" or any(run.state in LIVE for run in runs if run.phase == "final"):
@@ -30,11 +33,21 @@ def more_seeds(plan: Plan, runs: Sequence[JobRun], seeds: list[int]) -> list[Pla
     return _new(_finals(plan, standing), runs)
 
 
+def _rounds(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
+    for contest in standing:
+        workload = contest.planned.workload
+        due = {each.label: next_round(contest, each) for each in contest.contenders}
+        for seed in plan.seeds_for(workload, "search"):
+            yield from plan.runs_of(contest.index, workload, due, seed, "search")
+
+
 def _finals(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
     """Seed by seed, so that a partial stage already pairs its entries."""
     for contest in standing:
         finalists = [run for each in contest.contenders for run in _finalists(contest, each)]
-        yield from (_again(plan, run, "final", seed) for seed in contest.seeds for run in finalists)
+        yield from (
+            _again(plan, contest, run, "final", seed) for seed in contest.seeds for run in finalists
+        )
 
 
 def _finalists(contest: Contest, contender: Contender) -> Iterable[JobRun]:
@@ -48,11 +61,11 @@ def _timings(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
         for contender in contest.contenders if contest.planned.target else ():
             trained = [run for run in contender.results if run.state == "succeeded"]
             if trained:
-                yield _again(plan, trained[0], "timing", contest.seeds[0])
+                yield _again(plan, contest, trained[0], "timing", contest.seeds[0])
 
 
-def _again(plan: Plan, run: JobRun, phase: Phase, seed: int) -> PlannedRun:
-    spec = plan.run_of(run.workload, run.configuration, seed, phase)
+def _again(plan: Plan, contest: Contest, run: JobRun, phase: Phase, seed: int) -> PlannedRun:
+    spec = plan.run_of(contest.planned.workload, run.configuration, seed, phase)
     return PlannedRun(run.workload_index, run.label, run.config, run.varied, phase, spec)
 
 

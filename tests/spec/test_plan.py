@@ -87,13 +87,13 @@ def test_a_test_function_runs_once_whatever_the_seeds():
     assert planned.workloads[0].metric == "train_loss"
 
 
-def test_tuning_covers_a_range_evenly_and_a_larger_budget_extends_a_smaller():
+def test_a_first_round_covers_a_range_evenly_and_a_larger_one_extends_a_smaller():
     def rates(budget):
         _, runs = plan(optimizers=adam(lr={"log_uniform": [1e-8, 1]}), tune={"budget": budget})
         return [run.spec.configuration.hyperparameters["lr"] for run in runs]
 
-    assert sorted(math.floor(math.log10(rate)) for rate in rates(8)) == list(range(-8, 0))
-    assert rates(13)[:8] == rates(8)
+    assert sorted(math.floor(math.log10(rate)) for rate in rates(24)) == list(range(-8, 0))
+    assert rates(39)[:8] == rates(24)
 
 
 @pytest.mark.parametrize("rates", range(1, 8))
@@ -107,7 +107,7 @@ def test_tuning_spends_its_whole_budget_on_different_choices(rates, budget):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_bare_name_can_be_tuned(name):
     planned, runs = plan(optimizers=[name], tune=TUNE, seeds=[1_000_000])
-    assert planned.entries[0].configurations == len(runs) == 8
+    assert planned.entries[0].configurations == 2 * len(runs) == 8
     assert planned.search_seeds == [1_000_001]
 
 
@@ -134,7 +134,9 @@ def test_the_filled_in_spec_plans_the_same_runs(workload, names, tune):
 
 
 def test_one_of_the_betas_can_be_tuned():
-    _, runs = plan(optimizers=adam(betas=[{"uniform": [0.8, 0.95]}, 0.99]), tune=TUNE)
+    _, runs = plan(
+        optimizers=adam(betas=[{"uniform": [0.8, 0.95]}, 0.99], lr=0.1), tune={"budget": 24}
+    )
     firsts, seconds = zip(
         *(r.spec.configuration.hyperparameters["betas"] for r in runs), strict=True
     )
@@ -157,8 +159,8 @@ def test_a_bare_plugin_is_tuned_as_much_as_its_rivals():
 
 def test_a_range_of_a_count_gives_whole_numbers():
     optimizers = [
-        {"name": "lbfgs", "history_size": {"uniform": [2, 5]}},
-        *adam(schedule={"name": "cosine", "warmup_steps": {"log_uniform": [1, 1000]}}),
+        {"name": "lbfgs", "lr": 1, "history_size": {"uniform": [2, 5]}},
+        *adam(lr=0.1, schedule={"name": "cosine", "warmup_steps": {"log_uniform": [1, 1000]}}),
         {"name": "Mine", "k": {"uniform": [2, 9]}, "decay": {"uniform": [0, 1]}},
     ]
     _, runs = plan(optimizers=optimizers, tune=TUNE, catalog=with_plugin(k=5, decay=0))

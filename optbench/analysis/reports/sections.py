@@ -46,6 +46,8 @@ def ranking(compared: WorkloadComparison) -> Section:
     columns["passes"] = [_number(row.passes, ",.0f") for row in rows]
     if any(row.budget > 1 for row in rows):
         columns["tried"] = [str(row.budget) for row in rows]
+        if any(row.search_passes for row in rows):
+            columns["passes in\nthe search"] = [f"{row.search_passes:,}" for row in rows]
         columns["spread over\nthose tried"] = [_spread(row, compared) for row in rows]
     return Section(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
@@ -189,6 +191,8 @@ def _p(pair: Pair) -> str:
 
 
 def _verdict(pair: Pair) -> str:
+    if pair.obstacle == "search":
+        return f"needs budget ~{pair.budget_needed}" if pair.budget_needed else "search luck"
     if pair.obstacle == "noise":
         return f"needs ~{pair.seeds_needed} seeds" if pair.seeds_needed else "within noise"
     if pair.obstacle:

@@ -124,6 +124,9 @@ def _standing(
         steps=mean_of_all([run.steps for run in results]),
         passes=mean_passes(results),
         budget=len(contender.tried),
+        search_passes=sum(
+            run.cost.forward + run.cost.backward for run in contender.runs if run.phase == "search"
+        ),
         spread=spread(tuning.configurations),
         to_target=cost,
     )

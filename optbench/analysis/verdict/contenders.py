@@ -1,6 +1,5 @@
 """A job's runs, sorted out by workload and entry, with each entry's chosen configuration."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from optbench.analysis.verdict.scores import (
     grouped,
     mean_of_all,
     score,
+    scores,
     scores_by_seed,
     with_results,
 )
@@ -45,6 +45,16 @@ class Contender:
     @property
     def label(self) -> str:
         return self.entry.label
+
+    @property
+    def is_tuned(self) -> bool:
+        return any(run.phase == "search" for run in self.runs)
+
+    @property
+    def comparable(self) -> dict[str, list[JobRun]]:
+        """Those tried at the chosen configuration's length, the best first."""
+        steps = self.chosen and self.chosen.workload.steps
+        return {name: runs for name, runs in self.tried.items() if runs[0].workload.steps == steps}
 
     @cached_property
     def in_contention(self) -> int:
@@ -125,6 +135,8 @@ def _contender(contest: Contest, entry: PlannedEntry, runs: list[JobRun]) -> Con
     if contest.exact:
         merit = merits(by_config[name][0] for name in order)
         order.sort(key=lambda name: (merit[by_config[name][0].id], mean_passes(by_config[name])))
+    # A short run says less than one of full length, unless that one diverged.
+    order.sort(key=lambda name: _standing(by_config[name], contest))
     tried = {name: by_config[name] for name in order}
     chosen = next((own[0] for own in tried.values()), None)
     ended = with_results(finals, contest.metric)
@@ -137,10 +149,14 @@ def _contender(contest: Contest, entry: PlannedEntry, runs: list[JobRun]) -> Con
     return Contender(entry, runs, tried, contest.selected_on, chosen, results, missing)
 
 
+def _standing(runs: list[JobRun], contest: Contest) -> tuple[bool, int]:
+    return None in scores(runs, contest.selected_on), -runs[0].workload.steps
+
+
 def _is_close(best: dict[int, float | None], other: dict[int, float | None]) -> bool:
     both = [(value, other[seed]) for seed, value in best.items() if seed in other]
     gaps = [a - b for a, b in both if a is not None and b is not None]
     if not gaps or len(gaps) < len(both):
         return False
-    size, mean, std = sample(gaps)
-    return abs(mean) <= CLEARLY_WORSE * (std or 0) / math.sqrt(size)
+    found = sample(gaps)
+    return abs(found.mean) <= CLEARLY_WORSE * found.error

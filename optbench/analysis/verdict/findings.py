@@ -151,6 +151,8 @@ def _decays(run: JobRun) -> bool:
 def _budget(contender: Contender) -> int:
     """What the plan gives it, less the configurations that failed."""
     failed = {run.config for run in contender.runs if run.state == "failed"}
+    if failed and not contender.tried:
+        return 0
     return contender.entry.configurations - len(failed - contender.tried.keys())
 
 
@@ -217,9 +219,12 @@ def _edges(contender: Contender) -> Iterator[str]:
     def merit(runs: list[JobRun]) -> object:
         return badness(scores(runs, metric), metric), max(run.steps for run in runs)
 
+    deferred = contender.entry.search.deferred if contender.entry.search else []
     to_match = merit(contender.tried[best.config])
     tied = [runs[0] for runs in contender.tried.values() if merit(runs) == to_match]
     for name, axis in contender.entry.space.items():
+        if name in deferred:  # the user has no range there to extend
+            continue
         ends = _ends(axis, [runs[0].varied.get(name) for runs in contender.tried.values()])
         sides = {_side(axis, ends, run.varied.get(name)) for run in tied}
         if len(sides) == 1 and (side := sides.pop()):
@@ -227,9 +232,8 @@ def _edges(contender: Contender) -> Iterator[str]:
 
 
 def _ends(axis: Axis, tried: list[Any]) -> tuple[float, float]:
-    if not isinstance(axis, Choice):
-        return axis.bounds
-    numbers = list(filter(is_number, tried))
+    """A default range may have widened."""
+    numbers = [*filter(is_number, tried), *(() if isinstance(axis, Choice) else axis.bounds)]
     return min(numbers, default=0), max(numbers, default=0)
 
 

@@ -82,8 +82,17 @@ def _against_leader(contest: Contest, leader: str, pairs: list[Pair]) -> str:
     beats = f" and beats {listed(beaten)}" if beaten else ""
     if pair.verdict == "identical":
         return f"No winner: {leader} ties with {closest} in {name}{beats}"
-    more = f" (about {pair.seeds_needed} would settle it)" if pair.seeds_needed else ""
+    more = _what_would_settle(pair)
     return f"No winner: {leader} leads in {name}{beats}, but against {closest} {pair.reason}{more}"
+
+
+def _what_would_settle(pair: Pair) -> str:
+    if pair.budget_needed:
+        seeds = f" and {pair.seeds_needed} seeds" if pair.seeds_needed else ""
+        seeds = seeds or (" and more seeds" if pair.obstacle == "noise" else "")
+        return f" (a budget of about {pair.budget_needed}{seeds} would settle it)"
+    seeds = "" if pair.obstacle == "noise" else " seeds"
+    return f" (about {pair.seeds_needed}{seeds} would settle it)" if pair.seeds_needed else ""
 
 
 def _margin(contest: Contest, beaten: dict[str, Pair]) -> str:

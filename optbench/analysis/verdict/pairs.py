@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from optbench.analysis.reports.wording import counted
 from optbench.analysis.verdict.contenders import Contender, Contest
+from optbench.analysis.verdict.luck import budget_needed, with_luck
 from optbench.analysis.verdict.minima import at_one_minimum
 from optbench.analysis.verdict.scores import scores, survivors
 from optbench.analysis.verdict.statistics import (
     ALPHA,
     Sample,
     counted_sample,
+    finite,
     holm,
     is_heavy_tailed,
     log_ratios,
@@ -77,6 +79,8 @@ def _gap(contest: Contest, a: Contender, b: Contender) -> Gap:
         basis, tested = "breakdowns", counted_sample(broke, 1)
     else:
         basis, tested = _finite_gaps(contest, survivors(ours), survivors(theirs), len(seeds))
+        leader, other = (a, b) if tested.mean < 0 else (b, a)
+        tested = with_luck(tested, contest, leader, other, of_logs=basis == "log_ratios")
     p = min(p_of_a_sweep(len(seeds)), tested.p or 0) if is_sweep else tested.p
     return Gap(a, b, seeds, differences, basis, tested, p)
 
@@ -86,6 +90,11 @@ def _finite_gaps(
 ) -> tuple[Basis, Sample]:
     """One wild seed would hide every gap in its own variance, so then ratios are tested."""
     a, b = (list(map(contest.metric.as_loss, values)) for values in (a, b))
+    if contest.exact and a:
+        # A test function's losses lie decades apart, and have no noise.
+        if min(*a, *b) > 0:
+            return "log_ratios", Sample(1, log_ratios(a, b)[0], 0)
+        return "differences", Sample(1, a[0] - b[0], 0)
     ties = [0.0] * (seeds - len(a))  # both diverged
     plain = counted_sample([*map(operator.sub, a, b), *ties], _unit(contest))
     if a and not contest.metric.is_fraction and is_heavy_tailed(a, b):
@@ -109,11 +118,10 @@ def _unit(contest: Contest) -> float:
 
 
 def _pair(contest: Contest, gap: Gap, p: float | None, family: int) -> Pair:
-    verdict, obstacle, reason = _judge(contest, gap, p)
-    finite = survivors(gap.differences)
-    is_whole = finite and len(finite) == len(gap.differences)
-    measured = counted_sample(finite, _unit(contest)) if is_whole else None
-    noisy = gap.tested if obstacle == "noise" else None
+    verdict, obstacle, reason = _judge(contest, gap, p, ALPHA / family)
+    measured = _measured(contest, gap)
+    unsettled = gap.tested if obstacle in ("noise", "search") else None
+    alpha, budget = ALPHA / family, max(gap.a.entry.configurations, gap.b.entry.configurations)
     return Pair(
         a=gap.a.label,
         b=gap.b.label,
@@ -121,17 +129,29 @@ def _pair(contest: Contest, gap: Gap, p: float | None, family: int) -> Pair:
         differences=gap.differences,
         mean=measured.mean if measured else None,
         interval=measured.interval if measured else None,
-        p=p,
-        p_uncorrected=gap.p,
+        search_luck=finite(measured.luck) if measured else None,
+        p=None if contest.exact else p,
+        p_uncorrected=None if contest.exact else gap.p,
         basis=gap.basis,
         verdict=verdict,
         obstacle=obstacle,
         reason=reason,
-        seeds_needed=noisy.size_needed(ALPHA / family) if noisy else None,
+        seeds_needed=unsettled and unsettled.size_needed(alpha),
+        budget_needed=unsettled
+        and budget_needed(budget, unsettled.luck, unsettled.luck_allowed(alpha)),
     )
 
 
-def _judge(contest: Contest, gap: Gap, p: float | None) -> Judgement:
+def _measured(contest: Contest, gap: Gap) -> Sample | None:
+    """The gap in the metric's own units, whatever was tested."""
+    if None in gap.differences or not gap.seeds:
+        return None
+    leader, other = (gap.a, gap.b) if gap.a_leads else (gap.b, gap.a)
+    found = counted_sample(survivors(gap.differences), _unit(contest))
+    return with_luck(found, contest, leader, other, of_logs=False)
+
+
+def _judge(contest: Contest, gap: Gap, p: float | None, alpha: float) -> Judgement:
     a, b = gap.a, gap.b
     if missing := a.missing + b.missing:
         return _open("unfinished", f"the result of {counted(missing, 'run')} is missing")
@@ -145,6 +165,8 @@ def _judge(contest: Contest, gap: Gap, p: float | None) -> Judgement:
     if not contest.tuned and len(a.tried) != len(b.tried):
         sizes = f"{len(a.tried)} and {len(b.tried)} configurations"
         return _open("unequal_grids", f"the grids are unequal ({sizes}); match them, or add `tune`")
+    if p is not None and p >= ALPHA and gap.tested and _is_up_to_the_search(gap.tested, alpha):
+        return _open("search", "the gap is within the luck of the search")
     if not contest.exact:
         if p is None:
             return _open("one_seed", "one seed cannot tell a gap from noise")
@@ -153,6 +175,12 @@ def _judge(contest: Contest, gap: Gap, p: float | None) -> Judgement:
         if not contest.tuned and p * _extra_chances(gap) >= ALPHA:
             return _open("reused_seeds", "the gap may be a lucky pick from a grid; add `tune`")
     return Judgement("a" if gap.a_leads else "b")
+
+
+def _is_up_to_the_search(tested: Sample, alpha: float) -> bool:
+    """Its luck is most of the error, or the seeds alone would have named a winner."""
+    of_seeds = tested._replace(luck=0)
+    return bool(tested.luck) and (tested.luck > of_seeds.error or (of_seeds.p or 0) < alpha)
 
 
 def _too_noisy(contest: Contest, gap: Gap) -> str:

@@ -14,7 +14,7 @@ MOST_BUDGETS = 32
 
 def robustness(contest: Contest, contender: Contender) -> Robustness:
     tried = []
-    for config, runs in contender.tried.items():
+    for config, runs in contender.comparable.items():
         values = scores(runs, contest.metric)
         tried.append(
             Tried(

@@ -15,6 +15,7 @@ ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS_NEEDED = 1000
 HEAVY_TAIL = 5
+FREEDOM_OF_LUCK = 4
 
 
 class Sample(NamedTuple):
@@ -22,12 +23,26 @@ class Sample(NamedTuple):
     mean: float
     std: float | None
     """Unknown from a single value."""
+    luck: float = 0
+    """A standard error of the mean that more values would not shrink."""
+
+    @property
+    def error(self) -> float:
+        return math.hypot((self.std or 0) / math.sqrt(self.size), self.luck)
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom: those of the seeds and of the luck, by their shares."""
+        if not self.luck:
+            return self.size - 1
+        share = (self.luck / self.error) ** 2 if self.luck < math.inf else 1
+        return 1 / (share / FREEDOM_OF_LUCK + (1 - share) / max(self.size - 1, 1))
 
     @property
     def interval(self) -> Interval | None:
-        if self.std is None:
+        if self.std is None or self.luck == math.inf:
             return None
-        half = float(stdtrit(self.size - 1, 1 - ALPHA / 2)) * self.std / math.sqrt(self.size)
+        half = float(stdtrit(self.freedom, 1 - ALPHA / 2)) * self.error
         return self.mean - half, self.mean + half
 
     @property
@@ -35,16 +50,25 @@ class Sample(NamedTuple):
         """Two-sided, against a true mean of 0."""
         if self.std is None:
             return None
-        if not self.std:
+        if not self.error:
             return float(not self.mean)
-        return 2 * float(stdtr(self.size - 1, -abs(self.mean) / self.std * math.sqrt(self.size)))
+        return 2 * float(stdtr(self.freedom, -abs(self.mean) / self.error))
+
+    def luck_allowed(self, alpha: float) -> float:
+        """The most luck beside which this gap is found four times in five, given enough seeds."""
+        error = abs(self.mean) / float(stdtrit(FREEDOM_OF_LUCK, 1 - alpha / 2) + ndtri(POWER))
+        of_seeds = self._replace(luck=0).error
+        return error * math.sqrt(1 - min(of_seeds / error, 0.7) ** 2) if error else 0.0
 
     def size_needed(self, alpha: float) -> int | None:
         """The size at which the test would find this gap four times in five (Guenther, 1981)."""
         if not self.std or not self.mean:
             return None
         critical = ndtri(1 - alpha / 2)
-        root = (critical + ndtri(POWER)) * self.std / abs(self.mean)
+        error = abs(self.mean) / (critical + ndtri(POWER))
+        if self.luck >= error:
+            return None
+        root = self.std / error / math.sqrt(1 - (self.luck / error) ** 2)
         if root > math.sqrt(MOST_SEEDS_NEEDED):
             return None
         return max(self.size + 1, math.ceil(root**2 + critical**2 / 2))

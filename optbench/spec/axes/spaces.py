@@ -32,6 +32,7 @@ class Choice(Strict):
     values: Annotated[list[JsonValue], Field(min_length=1)]
 
 
-Axis = Uniform | LogUniform | Choice
+Range = Uniform | LogUniform
+Axis = Range | Choice
 # Keyed by hyperparameter; a nested field is dotted, as in `schedule.warmup_fraction`.
 Space = dict[str, Axis]

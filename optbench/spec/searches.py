@@ -1,0 +1,90 @@
+"""What `tune` searches for an entry, and in which rounds."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from optbench.spec.axes.grids import is_range
+from optbench.spec.axes.sampling import size_of
+from optbench.spec.axes.spaces import Choice, LogUniform, Range, Space, Uniform
+from optbench.spec.catalog.optimizers import OptimizerInfo
+
+NARROWEST_ROUND = 4
+MOST_ROUNDS = 5
+# A default space gains an axis for each this many configurations beyond the first as many.
+BUDGET_FOR_AN_AXIS = 12
+
+DECAY = LogUniform(log_uniform=(1e-5, 1.0))
+MOMENTUM = Uniform(uniform=(0.5, 0.99))
+WARM_UP = Uniform(uniform=(0.0, 0.2))
+
+
+class Search(BaseModel):
+    rounds: list[int]
+    """How many configurations each tries. The first explores, and the others refine."""
+    whole: list[str]
+    """The axes that count something."""
+    widening: list[str]
+    """The default ranges of rates, which grow where the best lies at their edge."""
+    deferred: list[str]
+    """The axes that stay at their defaults until the first round has found the rate."""
+
+
+def default_rates(
+    written: dict[str, Any], info: OptimizerInfo, takers: Mapping[str, OptimizerInfo], is_bare: bool
+) -> Space:
+    """The rates that an entry leaves unset. One with no range gets its optimizer's whole space."""
+    space = {
+        name: axis
+        for name, axis in info.search_space.items()
+        if name not in written
+        and (is_bare or (isinstance(axis, Range) and not is_range(written.get("lr"))))
+    }
+    for role, taker in takers.items():
+        own = default_rates(written["groups"][role], taker, {}, is_bare=False)
+        space |= {f"groups.{role}.{name}": axis for name, axis in own.items()}
+    return space
+
+
+def further_axes(written: dict[str, Any], info: OptimizerInfo) -> Iterator[tuple[str, Range]]:
+    """What matters after the rate, the most first. Known by name, so that a plugin has them too."""
+    defaults = {name: field.default for name, field in info.hyperparameters.model_fields.items()}
+    if "weight_decay" in defaults and "weight_decay" not in written:
+        yield "weight_decay", DECAY
+    names = ["momentum", "betas", "beta_i", "beta1", *([] if info.line_search else ["beta"])]
+    name = next((name for name in names if name in defaults), None)
+    if name and name not in written:
+        if isinstance(defaults[name], list | tuple):
+            yield f"{name}.0", MOMENTUM
+        elif isinstance(defaults[name], int | float) and 0 <= defaults[name] < 1:
+            yield name, MOMENTUM
+    has_warm_up = "warmup" in str(written.get("schedule")) or "warmup_steps" in defaults
+    if "lr" in defaults and not info.line_search and not has_warm_up:
+        yield "schedule.warmup_fraction", WARM_UP
+
+
+def affordable_axes(budget: int) -> int:
+    """How many of the further axes a budget can search."""
+    return max(0, budget // BUDGET_FOR_AN_AXIS - 1)
+
+
+def rounds_of(
+    budget: int, explored: Space, whole: list[str], has_deferred: bool, has_open_end: bool
+) -> list[int]:
+    """A space with nothing between its points is drawn from once."""
+    if (size := size_of(explored, whole)) < math.inf:
+        return [int(min(budget, size))]
+    choices: Space = {name: axis for name, axis in explored.items() if isinstance(axis, Choice)}
+    # Too few points for their dimensions would settle on the first slope that they meet.
+    ranges = len(explored) - len(choices)
+    least = NARROWEST_ROUND * max(ranges, int(size_of(choices, [])))
+    first = max(math.ceil(budget / (4 if has_deferred else 3)), least)
+    if has_open_end and budget >= 2 * NARROWEST_ROUND:  # only a later round can widen it
+        first = min(first, budget - NARROWEST_ROUND)
+    left = budget - first
+    if left < NARROWEST_ROUND:
+        return [budget]
+    count = min(max(left // max(NARROWEST_ROUND, 2 * ranges), 1), MOST_ROUNDS - 1)
+    return [first, *((left + turn) // count for turn in reversed(range(count)))]

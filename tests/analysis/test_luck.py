@@ -1,0 +1,66 @@
+import pytest
+
+from benchmarks.verdict import searched_bowl
+from optbench.analysis.reports import sections
+from tests.analysis.jobs import QUARTIC, accuracy, compared, loss
+
+RANGE = {"lr": {"uniform": [0.01, 1]}, "weight_decay": {"uniform": [0, 1]}}
+
+
+def on_a_slope(steepness, lead=0.01):
+    """The final seeds agree that `a` leads. The searches' own results lie on a slope."""
+
+    def outcome(run):
+        if run.phase == "search":
+            return accuracy(0.7 - steepness * run.spec.configuration.hyperparameters["lr"])
+        return accuracy(0.7 + (run.label == "a") * (lead + run.spec.seed / 1e4))
+
+    return outcome
+
+
+def test_a_lead_that_another_search_could_undo_is_no_win_and_names_a_budget():
+    [result] = compared({"a": RANGE, "b": RANGE}, on_a_slope(0.2), tune={"budget": 8}).workloads
+    [pair] = result.pairs
+    assert (pair.verdict, pair.obstacle) == ("inconclusive", "search")
+    assert pair.interval[0] < 0 < min(pair.differences)
+    assert f"luck of the search (a budget of about {pair.budget_needed} would" in result.verdict
+    assert sections.pairs(result).rows[0][-1] == f"needs budget ~{pair.budget_needed}"
+    assert pair.budget_needed > 8
+
+
+@pytest.mark.parametrize(("steepness", "lead"), [(0.001, 0.01), (0.2, 0.15)])
+def test_a_flat_top_or_a_wide_lead_wins(steepness, lead):
+    entries = {"a": RANGE, "b": RANGE}
+    assert compared(entries, on_a_slope(steepness, lead), tune={"budget": 8}).winner == "a"
+
+
+@pytest.mark.parametrize(("fixed", "winner"), [("b", "a"), ("a", None)])
+def test_only_a_search_that_lost_can_have_been_too_unlucky(fixed, winner):
+    entries = {"a": RANGE, "b": RANGE} | {fixed: {"lr": 0.1}}
+    assert compared(entries, on_a_slope(0.2), tune={"budget": 8}).winner == winner
+
+
+def test_a_list_that_was_tried_in_full_leaves_nothing_to_luck():
+    entries = {label: {"lr": [0.1, 0.5, 0.9]} for label in "ab"}
+    assert compared(entries, on_a_slope(0.5), tune={"budget": 8}).winner == "a"
+
+
+def test_one_try_in_a_range_names_no_winner():
+    result = compared({"a": RANGE, "b": RANGE}, on_a_slope(0), tune={"budget": 1})
+    assert result.workloads[0].pairs[0].obstacle == "search"
+
+
+@pytest.mark.parametrize(("factor", "winner"), [(0.9, None), (1e-12, "a")])
+def test_on_a_test_function_the_search_is_the_only_luck(factor, winner):
+    def outcome(run):
+        return loss(run.varied["lr"] * (factor if run.label == "a" else 1))
+
+    result = compared({"a": {}, "b": {}}, outcome, workload=QUARTIC, tune={"budget": 8})
+    assert result.winner == winner
+
+
+def test_two_searches_of_one_space_seldom_have_a_winner():
+    twins = searched_bowl(axes=3, budget=8, depth=50, jobs=150)
+    # At a true 6%, 150 jobs stay under 11%. The seeds alone would name one in most of them.
+    assert twins.false_winners() < 0.11
+    assert twins.found(6 * twins.noise) > 0.8
