@@ -6,6 +6,7 @@ import re
 import signal
 
 import pytest
+from safetensors.numpy import load_file
 
 from tests.servers import wait_for
 
@@ -211,3 +212,17 @@ def test_submitting_with_nothing_to_train_it_says_so(here):
     ended = here.run("submit", "armijo-examples")
     assert re.fullmatch(r"[0-9a-f]{16}\n", ended.stdout)
     assert "Nothing will train it" in ended.stderr
+
+
+def test_a_spec_for_a_gpu_runs_on_the_device_given_and_keeps_its_weights(here):
+    spec = {
+        "workload": {"function": {"expression": "x**2"}, "start": [1], "steps": 10},
+        "optimizers": [{"name": "sgd", "momentum": 0, "lr": [0.25, 0.375]}],
+        "device": "cuda",
+        "keep": ["weights"],
+    }
+    (file := here.folder / "spec.json").write_text(json.dumps(spec))
+    ended = here.run("run", file, "--device", "cpu", "--json")
+    assert ended.returncode == 0, ended.stderr
+    saved = here.run("weights", json.loads(ended.stdout)["job"]["id"], here.folder).stdout.split()
+    assert [x.item() for file in saved for x in load_file(file).values()] == [2**-10, 4**-10]

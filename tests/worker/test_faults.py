@@ -48,7 +48,8 @@ def test_a_killed_workers_runs_go_on_from_their_checkpoints(rig, worker):
     (orphan,) = trainers_of(worker)
     worker.kill()
     worker.wait()
-    saved = rig.progress(job).saved_steps
+    saved = rig.wait_until(job, lambda run: run.lease_id is None).saved_steps  # the API sees to it
+    assert rig.get(f"/jobs/{job['id']}")["waiting"]["code"] == "no_worker"
     heir = slot_of(rig.start_worker())
     assert rig.wait_until(job, lambda run: run.seat == heir).steps >= saved
     wait_for(lambda: not is_running(orphan))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.servers import finished, wait_for
-from tests.worker.cluster import frozen, trainers_of
+from tests.worker.cluster import frozen, slot_of, trainers_of
 from tests.worker.rig import STEPS, spec
 
 RECIPE = Path(__file__).parents[2] / "examples/worker.sbatch"
@@ -32,6 +32,16 @@ def test_cancel_stops_the_trainer_and_retry_goes_on_from_there(rig, worker):
     run = rig.wait_until(job, lambda run: run.lease_id is None)
     assert 0 < run.saved_steps == run.steps < STEPS
     rig.post(f"/jobs/{job['id']}/retry")
+    rig.assert_unharmed(job, spec())
+
+
+def test_a_drain_returns_once_the_worker_has_checkpointed_and_can_be_undone(rig, worker):
+    job, name = training(rig, spec()), slot_of(worker).partition("/")[0]
+    drained = rig.deployment.run("drain", name, url=rig.deployment.url, token=rig.token)
+    assert "drained" in drained.stdout, drained.stderr
+    run = rig.progress(job)
+    assert (run.lease_id, 0 < run.saved_steps == run.steps) == (None, True)
+    rig.http.delete(f"/v1/workers/{name}/drain").raise_for_status()
     rig.assert_unharmed(job, spec())
 
 

@@ -11,6 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from optbench.api.dependencies import TheService
 from optbench.api.errors import problem_of
 from optbench.api.files import vega
+from optbench.api.turns import IN_TURN
 from optbench.api.web import actions, editor, job_page, lists, run_page, sessions
 from optbench.api.web.responses import STATIC, render
 
@@ -30,7 +31,7 @@ class _KeptFiles(StaticFiles):
 
 def mount_pages(app: FastAPI) -> None:
     """Call this after `problems.install`."""
-    pages = APIRouter(dependencies=[Depends(sessions.require_reader)])
+    pages = APIRouter(dependencies=[Depends(sessions.require_reader), IN_TURN])
     for routes in (lists, job_page, run_page, editor, actions):
         pages.include_router(routes.router)
     app.include_router(pages, include_in_schema=False)
