@@ -41,6 +41,13 @@ class Logbook:
         return entries
 
 
+class Notepad(Logbook):
+    """Keeps what an accelerator logs for several runs at once, to be written in each one's book."""
+
+    def write(self, name: str, value: Any) -> None:
+        self._entries[name] = value.detach().clone() if hasattr(value, "detach") else value
+
+
 def log(name: str, value: Any) -> None:
     """Add a point to the run's series `log/<name>`. Outside optbench this does nothing."""
     if Logbook._open:

@@ -1,14 +1,18 @@
 """Choosing the fastest way to train a stack that its code turns out to allow."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from optbench.engine.loop import Run
 from optbench.engine.passes.formulas import FormulaPasses
 from optbench.engine.passes.graphs import chain_passes
+from optbench.engine.passes.lanes import LanePasses
 from optbench.engine.passes.products import OneDNNProducts, gains_from_onednn
+from optbench.engine.passes.vmap import VmapPasses
 from optbench.engine.protocols import Objective, Stepper, Unfit, Update
 from optbench.engine.steppers import FastStepper, PlainStepper
+from optbench.engine.updates.lockstep import LockstepUpdate
 from optbench.engine.updates.own import OwnUpdate
 from optbench.engine.updates.stacked import stacked_update, unstack
 
@@ -19,9 +23,12 @@ Stacked = Sequence[dict[str, Any] | None]
 PASSES: dict[str, Callable[[Sequence[Run]], Objective]] = {
     "formula": FormulaPasses,
     "kernels": chain_passes,
+    "compiled lanes": partial(LanePasses, compiled=True),
+    "lanes": LanePasses,
+    "vmap": VmapPasses,
 }
 # Those that work from the runs' own optimizers, for where no stacked update is written.
-UPDATES: dict[str, Callable[[Sequence[Run], Objective], Update]] = {}
+UPDATES: dict[str, Callable[[Sequence[Run], Objective], Update]] = {"lockstep": LockstepUpdate}
 
 
 def fastest_stepper(runs: Sequence[Run], stacked: Stacked, refused: dict[str, str]) -> Stepper:

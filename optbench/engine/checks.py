@@ -12,8 +12,9 @@ from optbench.engine.steppers import FastStepper, flat
 from optbench.spec.fields import digest
 from optbench.spec.runs import RunSpec
 
-# The second has another batch and other weights, so it finds whatever the first one froze.
-CHECKED_STEPS = 2
+# Some accelerators leave a run's first step to the run. The third has another batch and other
+# weights than their first, so it finds whatever that one froze.
+CHECKED_STEPS = 3
 MOST_TWINS = 4
 # Relative to a vector's norm. Rounding can tip a ReLU or a maximum, which moves a whole term.
 TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-2}
@@ -21,9 +22,13 @@ BF16_TOLERANCE = 0.1
 
 
 class Disagreement(Unfit):
-    def __init__(self, accelerator: str, what: str) -> None:
-        super().__init__(f"its {what} differed from the plain loop's")
+    def __init__(self, accelerator: str, reason: str) -> None:
+        super().__init__(reason)
         self.accelerator = accelerator
+
+
+def _differed(accelerator: str, what: str) -> Disagreement:
+    return Disagreement(accelerator, f"its {what} differed from the plain loop's")
 
 
 class CheckedStepper:
@@ -40,7 +45,10 @@ class CheckedStepper:
         return getattr(self._fast, name)
 
     def differentiate(self, done: int) -> dict[str, Tensor]:
-        objective, readings = self._objective, self._fast.differentiate(done)
+        try:
+            objective, readings = self._objective, self._fast.differentiate(done)
+        except Unfit as unfit:  # The next accelerator can still have its turn.
+            raise Disagreement(self.notes["passes"], str(unfit)) from unfit
         for row, twin in self._twins.items():
             with torch.no_grad():
                 torch._foreach_copy_([*twin.params], objective.views(objective.weights[row]))
@@ -50,11 +58,14 @@ class CheckedStepper:
             grads = [p.grad for p in twin.params if p.grad is not None and not p.grad.is_sparse]
             tolerance = BF16_TOLERANCE if twin.is_bf16 else self._tolerance
             if twin.failure or len(grads) < len(twin.params):
-                raise Disagreement(self.notes["passes"], "set of gradients")
+                raise _differed(self.notes["passes"], "set of gradients")
             if not _agree(loss, readings["train_loss"][row], tolerance):
-                raise Disagreement(self.notes["passes"], "loss")
+                raise _differed(self.notes["passes"], "loss")
             if not _agree(flat(grads), objective.grads[row], tolerance):
-                raise Disagreement(self.notes["passes"], "gradient")
+                raise _differed(self.notes["passes"], "gradient")
+            buffers = zip(twin.model.buffers(), self._fast.runs[row].model.buffers(), strict=False)
+            if not all(_agree(expected, found, tolerance, 1e-6) for expected, found in buffers):
+                raise _differed(self.notes["passes"], "buffers")
             for p, grad in zip(twin.params, objective.views(objective.grads[row]), strict=True):
                 p.grad = grad.clone()
         return readings
@@ -73,7 +84,7 @@ class CheckedStepper:
             expected, found = flat(twin.params) - start, self._objective.weights[row] - start
             rounding = 4 * torch.finfo(start.dtype).eps * start.norm()
             if twin.failure or not _agree(expected, found, self._tolerance, rounding):
-                raise Disagreement(self.notes["update"], "step")
+                raise _differed(self.notes["update"], "step")
         return step
 
     def retire(self, row: int) -> None:

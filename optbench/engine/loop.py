@@ -9,8 +9,9 @@ Whatever is faster is an accelerator of this loop, and is checked against it.
 """
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -52,7 +53,7 @@ class Run:
         if self.is_bf16:
             self.arithmetic = lambda: torch.autocast(device.type, torch.bfloat16)
         self._plugins, self._done = plugins, 0
-        self._generators = GlobalGenerators(spec.seed, device, for_plugin=spec.is_own)
+        self.generators = GlobalGenerators(spec.seed, device, for_plugin=spec.is_own)
         self._other_batch: list[Piece] | None = None
         self._loss_needs_autograd = False
         self._scored_buffers: dict[str, Tensor] = {}
@@ -74,7 +75,7 @@ class Run:
     def update(self, loss: Tensor, passes: Passes | None = None) -> Stepped:
         """Step the optimizers. `passes` may stand in for this run's own further ones."""
         self.snapshots  # noqa: B018
-        self._generators.seed(Purpose.OPTIMIZER, self._done + 1)
+        self.generators.seed(Purpose.OPTIMIZER, self._done + 1)
         try:
             return self.optimizers.step(self._done, loss, passes or self)
         except RefusedClosure as refusal:
@@ -91,7 +92,7 @@ class Run:
 
     def loss_again(self) -> Tensor:
         with self._leaving_no_trace():
-            return self._without_gradients(lambda: self._mean_loss(backward=False))
+            return self._without_gradients(lambda: self._mean_loss(backward=False)).detach()
 
     def other_batches(self, count: int) -> Iterator[None]:
         try:
@@ -103,6 +104,9 @@ class Run:
 
     def evaluate(self) -> dict[str, Any]:
         """Each metric on each held-out split. The optimizers' `eval()` has been called."""
+        return {name: score.item() for name, score in self.scores().items()}
+
+    def scores(self) -> dict[str, Tensor]:
         modes = [(module, module.training) for module in self.model.modules()]
         with self._leaving_no_trace():
             if self.optimizers.needs_new_statistics and any(True for _ in self.model.buffers()):
@@ -123,6 +127,12 @@ class Run:
                 scored = self._scored_buffers.get(name, x)
                 self.kept_weights[name] = scored.to("cpu", copy=True).contiguous()
         return dict(self.problem.summarise(self.model)) if self.problem.summarise else {}
+
+    def stand_in(self, model: nn.Module) -> "Run":
+        """This run's passes, for an accelerator to take with a module of its own."""
+        other = copy(self)
+        other.model = model
+        return other
 
     def obstacle_to_other_passes(self) -> str | None:
         """Why nothing but its own module may compute its gradients."""
@@ -149,7 +159,7 @@ class Run:
 
     def _build(self, takes_closure: bool = True) -> None:
         vars(self).pop("snapshots", None)
-        self._generators.seed_initial_weights()
+        self.generators.seed_initial_weights()
         self.model = self.problem.model().to(self.device).train()
         self._all_params = [*self.model.parameters()]
         if any(map(nn.parameter.is_lazy, self._all_params)):
@@ -163,14 +173,17 @@ class Run:
         self.params = [p for p in self._all_params if p.requires_grad]
         if not self.params:
             raise ValueError("the model has no parameters to train")
-        self._generators.seed(Purpose.OPTIMIZER, 0)
+        self.generators.seed(Purpose.OPTIMIZER, 0)
         self.optimizers = Optimizers(self.spec, self.model, self.feed, self._plugins, takes_closure)
 
     def _mean_loss(self, backward: bool) -> Tensor:
         """Each pass of a step sees the same batch, and draws the same random numbers."""
         whole = self.optimizers.sees_passes
         pieces = self._other_batch or self.feed.pieces(self.spec.seed, self._done, whole)
-        self._generators.seed(Purpose.PASS, self._done)
+        self.generators.seed(Purpose.PASS, self._done)
+        return self.loss_over(pieces, backward)
+
+    def loss_over(self, pieces: Sequence[Piece], backward: bool) -> Tensor:
         count, losses = sum(piece.size for piece in pieces), list[Tensor]()
         for batch, size in pieces:
             if losses:
@@ -178,7 +191,7 @@ class Run:
             loss = self._loss(batch) if size == count else self._loss(batch) * (size / count)
             if backward:
                 loss.backward(create_graph=self.spec.configuration.create_graph)
-            losses.append(loss.detach())
+            losses.append(loss.detach() if backward else loss)
         return sum(losses[1:], losses[0])
 
     def _loss(self, batch: Any) -> Tensor:
@@ -194,7 +207,7 @@ class Run:
     def _scores(self) -> dict[str, Any]:
         problem, scores = self.problem, {}
         for split in problem.held_out:
-            self._generators.seed(Purpose.EVALUATION)
+            self.generators.seed(Purpose.EVALUATION)
             found = {}
             if problem.evaluate:
                 with self.arithmetic():
@@ -202,12 +215,12 @@ class Run:
             if missing := problem.metrics.keys() - found.keys() - {"loss"}:
                 raise ValueError(f"`evaluate` must return {min(missing)!r}, which `metrics` names")
             if "loss" not in found:
-                self._generators.seed(Purpose.EVALUATION)
+                self.generators.seed(Purpose.EVALUATION)
                 pieces = self.feed.held_out(split)
                 sums = [(self._loss(batch).detach().double() * n, n) for batch, n in pieces]
                 found["loss"] = sum(total for total, _ in sums) / sum(n for _, n in sums)
             for name in {"loss": None, **problem.metrics}:
-                scores[f"{split}_{name}"] = torch.as_tensor(found[name], dtype=torch.float64).item()
+                scores[f"{split}_{name}"] = torch.as_tensor(found[name], dtype=torch.float64)
         return scores
 
     def _without_gradients(self, compute: Callable[[], Result]) -> Result:
@@ -233,7 +246,7 @@ class Run:
         for buffers, originals in kept:
             buffers.update({name: x.clone() for name, x in originals.items() if x is not None})
         try:
-            with self._generators.preserved():
+            with self.generators.preserved():
                 yield
         finally:
             for buffers, originals in kept:

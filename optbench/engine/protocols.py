@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -14,7 +14,7 @@ from optbench.spec.runs import Role
 class Unfit(Exception):
     """An accelerator cannot take these runs, or cannot go on. Its text tells the user why.
 
-    Raised in mid-run, it must come before the step has changed any run.
+    Raised after the checked steps, it must come before the step has changed any run.
     """
 
 
@@ -94,17 +94,8 @@ class Objective(Protocol):
     def begin_step(self, done: int) -> None:
         """Switch to the batch of the step that follows `done` steps."""
 
-    def loss_and_grad(self, run: int | None = None) -> Tensor:
-        """Fill `grads` and return the losses, [runs]. Only a step's first call moves buffers.
-
-        With `run`, a later pass for that row alone: it fills `grads[run]` and returns [1].
-        """
-
-    def loss(self, weights: Tensor, runs: Tensor | None = None) -> Tensor:
-        """A forward pass at other weights, one row for each of `runs` (default: all)."""
-
-    def other_batches(self, count: int) -> Iterator[None]:
-        """Switch to another batch for each turn, and then back to the step's."""
+    def loss_and_grad(self) -> Tensor:
+        """The step's own pass: fill `grads` and return the losses, [runs]."""
 
     def evaluate(self, rows: Sequence[int]) -> dict[int, dict[str, Any]]: ...
 
@@ -116,6 +107,20 @@ class Objective(Protocol):
 
     def views(self, flat: Tensor) -> list[Tensor]:
         """Each layer's part of [..., parameters]."""
+
+
+@runtime_checkable
+class Searchable(Objective, Protocol):
+    """It also takes a step's further passes. For any other objective, each run takes its own."""
+
+    def loss_and_grad(self, run: int | None = None) -> Tensor:
+        """With `run`, a later pass for that row alone: it fills `grads[run]` and returns [1]."""
+
+    def loss(self, weights: Tensor, runs: Tensor | None = None) -> Tensor:
+        """A forward pass at other weights, one row for each of `runs` (default: all)."""
+
+    def other_batches(self, count: int) -> Iterator[None]:
+        """Switch to another batch for each turn, and then back to the step's."""
 
 
 class Update(Protocol):

@@ -25,6 +25,12 @@ def generator(seed: int, purpose: Purpose, position: int) -> np.random.Generator
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, position)))
 
 
+def host_generators() -> object:
+    """A mark that changes with each draw from Python's, numpy's or torch's CPU generator."""
+    _, words, *position = np.random.get_state()
+    return random.getstate(), words[0], position, torch.get_rng_state().numpy().tobytes()
+
+
 class GlobalGenerators:
     """Those that code draws from unnamed: torch's, and for a plugin numpy's and Python's too."""
 
@@ -40,7 +46,10 @@ class GlobalGenerators:
         self._set(self._seed % LARGEST_32_BIT_PRIME)
 
     def seed(self, purpose: Purpose, *position: int) -> None:
-        self._set(hash((self._seed, purpose.value, *position)) % 2**32)
+        self._set(self.seed_for(purpose, *position))
+
+    def seed_for(self, purpose: Purpose, *position: int) -> int:
+        return hash((self._seed, purpose.value, *position)) % 2**32
 
     @contextmanager
     def preserved(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ from optbench.engine.checks import (
 from optbench.engine.environment import clear, hardware_of
 from optbench.engine.feed import Feed
 from optbench.engine.loop import Run
+from optbench.engine.passes.modules import ModulePasses
 from optbench.engine.resources import Resources
 from optbench.engine.steppers import FastStepper
 from optbench.engine.timing import time_passes
@@ -29,6 +30,7 @@ from optbench.engine.training import Training
 from optbench.engine.updates.stacked import unstack
 from optbench.plugins.globals import shared_state
 from optbench.results.progress import RunProgress
+from optbench.spec.fields import digest
 from optbench.spec.runs import FunctionWorkload, RunSpec
 
 ENDLESS = 10**7
@@ -83,6 +85,7 @@ class Stack:
         """How it has been trained, for its runs' `environment`."""
         notes = dict(self.training.stepper.notes)
         reasons = [f"{name}: {why}" for name, why in self._refused.items() if why]
+        reasons += [notes["not_accelerated"]] if "not_accelerated" in notes else []
         notes |= {"not_accelerated": "; ".join(reasons)} if reasons else {}
         if self._device.type == "cuda":
             notes["peak_gpu_bytes"] = str(torch.cuda.max_memory_reserved())
@@ -171,11 +174,11 @@ class Stack:
             checked = self._resources.checked
             checked |= {saved["use"] for saved in self._saved}
             self._checked_use = self._use()
-            if self._checked_use in checked:
+            # Passes that run a user's code can prove unfit in any stack, as when one run raises.
+            if self._checked_use in checked and not isinstance(fast.objective, ModulePasses):
                 return
-            twins = {
-                row: self._run(row) for row in rows_to_check(self._specs, self.training.ledger.live)
-            }
+            rows = rows_to_check(self._specs, self.training.ledger.live)
+            twins = {row: self._run(row) for row in rows if self._checked_use not in checked}
             for row, twin in twins.items() if self._saved else ():
                 if self._saved[row]["stacked"] is not None:
                     unstack(self._saved[row]["stacked"], twin)
@@ -225,6 +228,8 @@ class Stack:
         stepper = self.training.stepper
         # In the plain loop, a run's bits do not depend on its neighbours.
         use = self._checked_use if isinstance(stepper, FastStepper) else stepper.notes["passes"]
+        if stepper.notes["update"] == "lockstep":  # It rounds by which values the runs share.
+            use += digest([spec.model_dump(mode="json") for spec in self._specs])
         circumstances = str((use, self.threads, hardware_of(str(self._device))))
         return [Witness.of(row, circumstances) for row in stepper.weights()]
 

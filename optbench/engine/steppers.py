@@ -74,7 +74,7 @@ class FastStepper:
     """Accelerated passes, with an update that works from their gradients."""
 
     def __init__(self, runs: Sequence[Run], objective: Objective, update: Update) -> None:
-        self._runs, self.objective, self._update = runs, objective, update
+        self.runs, self.objective, self._update = runs, objective, update
         self.notes, self.gains_from_threads = objective.notes, objective.gains_from_threads
         self.update: Callable[[Tensor], Step] = update.step
         if update.capturable and objective.weights.is_cuda:
@@ -93,9 +93,9 @@ class FastStepper:
 
     def evaluate(self, rows: list[int], final: bool) -> dict[int, dict[str, Any]]:
         with self._update.evaluating():
-            scores = self.objective.evaluate([row for row in rows if not self._runs[row].failure])
+            scores = self.objective.evaluate([row for row in rows if not self.runs[row].failure])
             for row in scores if final else ():
-                run = self._runs[row]
+                run = self.runs[row]
                 if run.spec.keep or run.problem.summarise:
                     self.objective.write(row)
                     with run.guarded():

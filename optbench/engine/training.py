@@ -78,7 +78,9 @@ class Training:
         except Disagreement:
             raise
         except Unfit as unfit:
-            self._refused[self.stepper.notes["passes"]] = f"from step {self.done + 1}, {unfit}"
+            self._refused[self.stepper.notes["passes"]] = (
+                str(unfit) and f"from step {self.done + 1}, {unfit}"
+            )
         ended = {*range(len(self.runs))} - {*self.ledger.live}
         stacked = [
             None if row in ended else self.stepper.hand_back(row) for row in range(len(self.runs))

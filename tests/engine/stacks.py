@@ -19,11 +19,12 @@ from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
 
 NOWHERE = Path("/nonexistent")
+PLUGIN_FILES = "small_plugins.py", "habits.py"
 
 
 @cache
 def resources():
-    plugins = Registry.load([Path(__file__).with_name("small_plugins.py")])
+    plugins = Registry.load([Path(__file__).with_name(name) for name in PLUGIN_FILES])
     return Resources(Folders(None, NOWHERE, NOWHERE), plugins)
 
 

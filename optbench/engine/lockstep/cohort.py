@@ -4,13 +4,11 @@ A step that breaks off leaves its optimizer half changed. Copying all state befo
 cost as much as the step. So it is copied now and then, and the calls since are kept and repeated.
 """
 
-import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +16,7 @@ from optbench.engine.lockstep.numbers import Apart, Varying, gathered, raised, v
 from optbench.engine.lockstep.operations import Operations
 from optbench.engine.lockstep.state import Joint
 from optbench.engine.lockstep.tensors import Stacked, stacked
+from optbench.engine.randomness import host_generators
 
 MOST_KEPT_CALLS = 32
 KEPT_GRADIENT_BYTES = 2**25
@@ -66,8 +65,10 @@ class Cohort:
                 raise Apart("it holds an object that cannot be copied")
         call = self._own_part(call)
         try:
-            with _no_random_numbers():
-                result = self._make(call)
+            generators = host_generators()
+            result = self._make(call)
+            if host_generators() != generators:
+                raise Apart("it draws random numbers")
         except Apart:
             self._go_back()
             for earlier in self._kept:
@@ -120,6 +121,8 @@ class Cohort:
             raised.reset(token)
         if aparts:
             raise aparts[0]
+        if not all(p.requires_grad for p in self._parameters):
+            raise Apart("it freezes parameters")
         for p in self._parameters:
             p.grad = None
         return result
@@ -131,17 +134,20 @@ class Cohort:
         grads = call.grads.split(self._sizes, dim=1)
         weights = [(p.rows, p.rows._version) for p in parameters]
 
+        given: dict[int, tuple[Tensor, int]] = {}
+
         def give() -> None:
-            for p, grad in zip(parameters, grads, strict=True):
-                if p.grad is None or p.grad.rows._version != 1:
-                    p.grad = stacked(torch.empty_like(p.rows).copy_(grad.view(p.rows.shape)))
+            for place, (p, grad) in enumerate(zip(parameters, grads, strict=True)):
+                if p.grad is None or place not in given or _has_changed(p.grad, *given[place]):
+                    p.grad = stacked(rows := torch.empty_like(p.rows).copy_(grad.view_as(p.rows)))
+                    given[place] = rows, rows._version
 
         def closure(*_: Any, **__: Any) -> Tensor:
             nonlocal calls
             calls += 1
             with torch._C.DisableTorchFunction():
                 pairs = zip(parameters, weights, strict=True)
-                if calls > 1 or any(p.rows is not w or w._version != v for p, (w, v) in pairs):
+                if calls > 1 or any(_has_changed(p, *before) for p, before in pairs):
                     raise Apart("it asks for the loss at other weights, or more than once")
                 if torch.is_grad_enabled():
                     give()
@@ -150,10 +156,12 @@ class Cohort:
             loss.is_closure_loss = loss.requires_grad = torch.is_grad_enabled()  # type: ignore[attr-defined]
             return loss
 
-        for p in parameters:
-            p.grad = None
         give()
         return closure
+
+
+def _has_changed(x: Stacked, rows: Tensor, version: int) -> bool:
+    return x.rows is not rows or rows._version != version
 
 
 def each_runs(value: Any, width: int) -> list[Any]:
@@ -173,17 +181,3 @@ def uncompiled() -> AbstractContextManager[Any]:
     """Code under `torch.compile` runs as it is written. Importing the compiler takes seconds."""
     is_loaded = "torch._dynamo" in sys.modules
     return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
-
-
-@contextmanager
-def _no_random_numbers() -> Iterator[None]:
-    """Each run has random numbers of its own. Those of torch are refused as they are asked for."""
-
-    def states() -> tuple[Any, ...]:
-        _, key, *position = np.random.get_state()
-        return random.getstate(), [*key[:4]], position, torch.initial_seed()
-
-    before = states()
-    yield
-    if states() != before:
-        raise Apart("it draws random numbers")

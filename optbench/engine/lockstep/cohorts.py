@@ -9,9 +9,6 @@ from torch import Tensor
 from optbench.engine.lockstep.cohort import Call, Cohort, Member, each_runs
 from optbench.engine.lockstep.numbers import Apart
 
-NARROWEST = 3
-"""Fewer runs than this are stepped sooner one by one."""
-
 
 class Lockstep:
     """A run outside every cohort is *alone*: its own objects are current, and the caller steps it.
@@ -20,9 +17,12 @@ class Lockstep:
     """
 
     def __init__(
-        self, members: Mapping[int, Member], weights: Sequence[Tensor], narrowest: int = NARROWEST
+        self, members: Mapping[int, Member], weights: Sequence[Tensor], narrowest: int
     ) -> None:
-        """`weights` has a [runs, ...] for each parameter. A cohort writes there after each call."""
+        """`weights` has a [runs, ...] for each parameter. A cohort writes there after each call.
+
+        Fewer runs than `narrowest` are left alone.
+        """
         self._members, self._weights, self._narrowest = dict(members), weights, narrowest
         self._cohorts: list[Cohort] = []
         self._wait, self._patience = 0, 1
@@ -54,19 +54,20 @@ class Lockstep:
 
     def split(self) -> None:
         """Bring every run's own objects up to date. They may be changed before the next step."""
-        for cohort in self._cohorts:
-            cohort.split()
-        if self._cohorts:
-            self._cohorts, self._wait = [], 0
+        self._dissolve()
+        self._wait, self._patience = 0, 1  # as for runs that are resumed from here
 
     def retire(self, row: int) -> None:
         if self._members.pop(row, None):
             self.split()
-            self._wait, self._patience = 0, 1
+
+    def _dissolve(self) -> None:
+        while self._cohorts:
+            self._cohorts.pop().split()
 
     def _rejoin_when_due(self) -> None:
         if self._wait <= 0:
-            self.split()
+            self._dissolve()
             self._cohorts = self._joined(list(self._members))
             self._wait, self._patience = self._patience, 2 * self._patience
         self._wait -= 1

@@ -92,7 +92,12 @@ class Varying:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """`isinstance(lr, float)` holds, as it does for each run."""
-        return next((type(x) for x in self.values if type(x) is not int), int)
+        kind = type(self.values[0])
+        return (
+            kind
+            if kind is not int
+            else next((type(x) for x in self.values if type(x) is not int), int)
+        )
 
     def __getattr__(self, name: str) -> Any:
         if not hasattr(self.values[0], name):

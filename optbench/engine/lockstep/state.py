@@ -33,6 +33,8 @@ class Opaque:
 class Joint:
     """`root` stands for all of `roots`, which are left as they are until `split`."""
 
+    _opaque: tuple[type, ...] = (nn.Module,)
+
     def __init__(self, roots: Sequence[Any]) -> None:
         self._width = len(roots)
         self._joined: dict[tuple[int, ...], Any] = {}
@@ -84,7 +86,7 @@ class Joint:
         agreed([type(x) for x in objects], "their optimizers' types")
         if type(first) in (Tensor, nn.Parameter) and first.layout == torch.strided:
             return self._join_tensors(objects)
-        if (form := form_of(first)) is None or isinstance(first, nn.Module):
+        if (form := form_of(first)) is None or isinstance(first, self._opaque):
             return self._note(objects, Opaque(type(first)))
         parts = [form.parts(x) for x in objects]
         keys = [(form.key(x), len(own)) for x, own in zip(objects, parts, strict=True)]
@@ -96,7 +98,7 @@ class Joint:
         form.fill(result, list(joined))
         return result
 
-    def _join_tensors(self, tensors: Sequence[Tensor]) -> Stacked:
+    def _join_tensors(self, tensors: Sequence[Tensor]) -> Tensor:
         """Whole storages are stacked, so tensors that share memory go on sharing it."""
         agreed([_layout(x) for x in tensors], "the shapes of their optimizers' tensors")
         first, key = tensors[0], tuple(x.untyped_storage()._cdata for x in tensors)

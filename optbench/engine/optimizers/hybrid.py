@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from numbers import Real
@@ -33,7 +33,7 @@ class RefusedClosure(Exception):
 
 
 class Stepped(NamedTuple):
-    lr: float
+    lr: float | Tensor
     trials: int | None = None
     forward: int = 0
     """Passes beyond the step's first."""
@@ -49,6 +49,7 @@ class Optimizers:
         self, spec: RunSpec, model: nn.Module, feed: Feed, plugins: Registry, takes_closure: bool
     ) -> None:
         self._configuration, self._steps = spec.configuration, spec.workload.steps
+        self._longest_gradient = spec.configuration.clip_grad_norm
         self.takes_closure, self.calls_closure = takes_closure, False
         named = dict(model.named_parameters())
         self.members = [Member(name, role, named[name]) for name, role in roles_of(model).items()]
@@ -89,8 +90,34 @@ class Optimizers:
         return self.swaps_weights and not isinstance(self.parts[0], AutoSGM)
 
     def step(self, done: int, loss: Tensor, passes: Passes) -> Stepped:
-        if schedule := self._configuration.schedule:
-            factor = schedule_factor(schedule, self._steps, done)
+        return self._step(
+            self.factor(done), lambda place: self._step_with_closure(place, done, loss, passes)
+        )
+
+    def factor(self, done: int) -> float | None:
+        schedule = self._configuration.schedule
+        return schedule_factor(schedule, self._steps, done) if schedule else None
+
+    def step_together(self, closure: Callable[[], Tensor], factor: float | None) -> Stepped:
+        """A step of several runs' joined optimizers, whose closure can only repeat its pass."""
+
+        def clipped(*_: object, **__: object) -> Tensor:
+            loss = closure()
+            if torch.is_grad_enabled():
+                self._clip()
+            return loss
+
+        def step_part(place: int) -> tuple[int, int]:
+            self.parts[place].step(clipped() if self._arguments[place][0] == "loss" else clipped)  # type: ignore[arg-type]
+            return 0, 0
+
+        return self._step(factor, step_part)
+
+    def _step(
+        self, factor: float | None, with_closure: Callable[[int], tuple[int, int]]
+    ) -> Stepped:
+        """`with_closure` steps one part, and gives its further forward and backward passes."""
+        if factor is not None:
             for group, rate in zip(self._groups(), self._base_rates, strict=False):
                 group["lr"] = rate * factor
         self._clip()
@@ -102,8 +129,8 @@ class Optimizers:
                 if not (self.takes_closure and self._arguments[place]):
                     self.parts[place].step()
                     continue
-                closure = self._step_with_closure(place, done, loss, passes)
-                forward, backward = forward + closure.forward, backward + closure.backward
+                further = with_closure(place)
+                forward, backward = forward + further[0], backward + further[1]
         return Stepped(
             self._rate(first, before),
             getattr(first, "last_trials", None),
@@ -129,7 +156,9 @@ class Optimizers:
     def adopt(self, habits: dict[str, Any]) -> None:
         vars(self).update(deepcopy(habits))
 
-    def _step_with_closure(self, place: int, done: int, loss: Tensor, passes: Passes) -> Closure:
+    def _step_with_closure(
+        self, place: int, done: int, loss: Tensor, passes: Passes
+    ) -> tuple[int, int]:
         part, is_expected = self._planned[place], self.calls_closure or not done
         closure = Closure(passes, self._params, loss, self._clip, is_expected)
         extras = {"probe": closure, "other_batches": closure.other_batches}
@@ -146,18 +175,18 @@ class Optimizers:
         remark = remarks.probe_without_gradients(part.optimizer)
         if part.is_plugin and closure.was_wanted_for_gradients and remark not in self.remarks:
             self.remarks.append(remark)
-        return closure
+        return closure.forward, closure.backward
 
-    def _rate(self, first: Optimizer, before: dict[str, Any]) -> float:
+    def _rate(self, first: Optimizer, before: dict[str, Any]) -> Any:
         if isinstance(own := getattr(first, "last_lr", None), Real | Tensor):
-            return float(own)
+            return own
         if not self._planned[0].is_plugin:
             return applied_rate(self._planned[0].optimizer, first, before)
-        return float(before["lr"]) if isinstance(before.get("lr"), Real | Tensor) else math.nan
+        return before["lr"] if isinstance(before.get("lr"), Real | Tensor) else math.nan
 
     def _clip(self) -> None:
-        if (most := self._configuration.clip_grad_norm) is not None:
-            nn.utils.clip_grad_norm_(self._params, most)
+        if self._longest_gradient is not None:
+            nn.utils.clip_grad_norm_(self._params, self._longest_gradient)
 
     def switch(self, mode: str) -> None:
         for optimizer in self.parts:

@@ -85,14 +85,14 @@ def library_class(name: str) -> Factory:
     return factory
 
 
-def applied_rate(name: str, optimizer: Optimizer, before: dict[str, Any]) -> float:
+def applied_rate(name: str, optimizer: Optimizer, before: dict[str, Any]) -> Any:
     """The rate of a library's step, given the first parameter group as it was `before` it."""
     after = optimizer.param_groups[0]
     if name == "prodigy":
         t, (beta1, beta2) = before["k"] + 1, before["betas"]
         debias = (1 - beta2**t) ** 0.5 / (1 - beta1**t) if before["use_bias_correction"] else 1
-        return float(before["d"] * before["lr"] * debias)
+        return before["d"] * before["lr"] * debias
     if name == "adagrad":
         done = max(float(optimizer.state[p]["step"]) for p in after["params"]) - 1
-        return float(before["lr"] / (1 + done * before["lr_decay"]))
-    return float(after.get("scheduled_lr", before["lr"]))
+        return before["lr"] / (1 + done * before["lr_decay"])
+    return after.get("scheduled_lr", before["lr"])

@@ -63,7 +63,7 @@ class Replayed(Generic[Result]):
             try:
                 self._capture()
             except RuntimeError as error:
-                _leave_capture_mode()
+                leave_capture_mode()
                 return str(error).splitlines()[0]
         restore()
         self._graph.replay()
@@ -78,7 +78,7 @@ class Replayed(Generic[Result]):
             self._result = self._function()
 
 
-def _leave_capture_mode() -> None:
+def leave_capture_mode() -> None:
     """After a failed capture, torch's generator refuses to draw until another one has ended."""
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         torch.zeros(1, device="cuda")

@@ -6,7 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from optbench.engine.protocols import Objective, Step
+from optbench.engine.protocols import Searchable, Step
 from optbench.engine.updates.base import BaseUpdate
 from optbench.engine.updates.searches import Searcher
 from optbench.optim.armijo import Line, Search, Variant, variant_search
@@ -23,7 +23,7 @@ def ending_of(stop_reason: str | None, deterministic: bool) -> Outcome | None:
 
 
 class ArmijoUpdate(BaseUpdate):
-    def __init__(self, configurations: Sequence[Configuration], objective: Objective) -> None:
+    def __init__(self, configurations: Sequence[Configuration], objective: Searchable) -> None:
         super().__init__(objective)
         self._settings = [Settings.model_validate(c.hyperparameters) for c in configurations]
         self._variants = [

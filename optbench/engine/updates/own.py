@@ -9,7 +9,7 @@ from torch import Tensor
 
 from optbench.engine.loop import Run
 from optbench.engine.optimizers.hybrid import Stepped
-from optbench.engine.protocols import Logged, Objective, Step, Unfit
+from optbench.engine.protocols import Logged, Objective, Searchable, Step, Unfit
 from optbench.engine.updates.armijo import ending_of
 from optbench.engine.updates.base import BaseUpdate
 from optbench.optim import AutoSGM
@@ -21,7 +21,8 @@ class OwnUpdate(BaseUpdate):
     def __init__(self, runs: Sequence[Run], objective: Objective) -> None:
         super().__init__(objective)
         self._runs = dict(enumerate(runs))
-        self._passes = [RowPasses(objective, row, run) for row, run in enumerate(runs)]
+        self._grads = [*zip(*(x.unbind() for x in objective.views(objective.grads)), strict=True)]
+        self._searchable = objective if isinstance(objective, Searchable) else None
 
     def begin_step(self, done: int) -> None:
         for _, run in self._working():
@@ -30,13 +31,7 @@ class OwnUpdate(BaseUpdate):
             run.begin_step(done)
 
     def step(self, loss: Tensor) -> Step:
-        stepped = {}
-        for row, run in self._working():
-            with run.guarded():
-                self._passes[row].give_gradients()
-                stepped[row] = run.update(loss[row].clone(), self._passes[row])
-                self._objective.read(row)
-        return step_of(stepped, self._runs, loss)
+        return step_of(self._step_each(self._working(), loss), self._runs, loss)
 
     def retire(self, run: int) -> None:
         del self._runs[run]
@@ -57,6 +52,16 @@ class OwnUpdate(BaseUpdate):
     def restore(self, run: int, state: dict[str, Any]) -> None:
         raise Unfit("the checkpoint holds the state of a stacked update")
 
+    def _step_each(self, runs: list[tuple[int, Run]], loss: Tensor) -> dict[int, Stepped]:
+        stepped = {}
+        for row, run in runs:
+            with run.guarded():
+                _give_gradients(run, grads := self._grads[row])
+                passes = RowPasses(self._searchable, row, run, grads) if self._searchable else None
+                stepped[row] = run.update(loss[row].clone(), passes)
+                self._objective.read(row)
+        return stepped
+
     def _switch(self, runs: list[tuple[int, Run]], mode: str) -> None:
         for row, run in runs:
             with run.guarded():
@@ -67,29 +72,30 @@ class OwnUpdate(BaseUpdate):
         return [(row, run) for row, run in self._runs.items() if not run.failure]
 
 
+def _give_gradients(run: Run, grads: Sequence[Tensor]) -> None:
+    """New tensors at each pass, since an optimizer may have kept the last ones."""
+    for p, grad in zip(run.params, grads, strict=True):
+        p.grad = torch.empty_like(p).copy_(grad)
+
+
 class RowPasses:
     """A closure's further passes for one run, by the accelerator."""
 
-    def __init__(self, objective: Objective, row: int, run: Run) -> None:
-        self._objective, self._row, self._run = objective, row, run
-        self._rows = torch.tensor([row], device=objective.weights.device)
-        self._grads = objective.views(objective.grads[row])
+    def __init__(self, objective: Searchable, row: int, run: Run, grads: Sequence[Tensor]) -> None:
+        self._objective, self._row, self._run, self._grads = objective, row, run, grads
         self.other_batches = objective.other_batches
-
-    def give_gradients(self) -> None:
-        """New tensors at each pass, since an optimizer may have kept the last ones."""
-        for p, grad in zip(self._run.params, self._grads, strict=True):
-            p.grad = grad.clone()
 
     def gradient_again(self) -> Tensor:
         self._objective.read(self._row)
         loss = self._objective.loss_and_grad(self._row)[0].clone()
-        self.give_gradients()
+        _give_gradients(self._run, self._grads)
         return loss
 
     def loss_again(self) -> Tensor:
         self._objective.read(self._row)
-        return self._objective.loss(self._objective.weights[self._rows], self._rows)[0].clone()
+        weights = self._objective.weights
+        rows = torch.arange(self._row, self._row + 1, device=weights.device)
+        return self._objective.loss(weights[rows], rows)[0].clone()
 
 
 def step_of(stepped: Mapping[int, Stepped], live: Mapping[int, Run], like: Tensor) -> Step:
@@ -103,7 +109,7 @@ def step_of(stepped: Mapping[int, Stepped], live: Mapping[int, Run], like: Tenso
             stopped[row] = ending
         skipped[row] = each.stop_reason is not None and not ending
     rates, trials, forward, backward, _ = zip(*table, strict=True)
-    step = Step(like.new_tensor(rates), stopped=stopped)
+    step = Step(like.new_tensor([*map(float, rates)]), stopped=stopped)
     if any(count is not None for count in trials):
         step.trials = like.new_tensor([count or 0 for count in trials])
         step.skipped = like.new_tensor(skipped)

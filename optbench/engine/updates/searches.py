@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optbench.engine.protocols import Objective
+from optbench.engine.protocols import Searchable
 from optbench.engine.updates.modifiers import decay_of
 from optbench.optim.armijo import Found, Line, Search
 from optbench.spec.runs import Configuration
@@ -21,7 +21,10 @@ class Searcher:
     """Searches along each run's gradient. The host decides, so a round costs one read."""
 
     def __init__(
-        self, configurations: Sequence[Configuration], objective: Objective, decays: Sequence[float]
+        self,
+        configurations: Sequence[Configuration],
+        objective: Searchable,
+        decays: Sequence[float],
     ) -> None:
         self._objective = objective
         self.weights, self.grads = objective.weights.unbind(), objective.grads.unbind()

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from optbench.engine.loop import Run
-from optbench.engine.protocols import Objective, Unfit, Update
+from optbench.engine.protocols import Objective, Searchable, Unfit, Update
 from optbench.engine.updates.armijo import ArmijoUpdate
 from optbench.engine.updates.autosgm import AutoSGMUpdate
 from optbench.spec.catalog.optimizers import family
@@ -17,7 +17,7 @@ def stacked_update(runs: Sequence[Run], objective: Objective) -> Update:
     match family(configurations[0]):
         case "autosgm":
             return AutoSGMUpdate(configurations, objective, runs[0].spec.workload.steps)
-        case "armijo":
+        case "armijo" if isinstance(objective, Searchable):
             return ArmijoUpdate(configurations, objective)
     raise Unfit
 

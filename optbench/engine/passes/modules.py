@@ -1,0 +1,110 @@
+"""What accelerators of any module share: the runs' own modules stay the truth."""
+
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from optbench.engine.environment import is_out_of_memory
+from optbench.engine.lockstep.numbers import Apart
+from optbench.engine.loop import Run
+from optbench.engine.passes.base import FlatWeights
+from optbench.engine.passes.python_state import PythonState
+from optbench.engine.protocols import Unfit
+from optbench.plugins.importer import is_plugin_code
+
+Result = TypeVar("Result")
+
+UNUSED_PARAMETERS = "some of its parameters get no gradient, or a sparse one"
+
+
+class ModulePasses(FlatWeights):
+    """A subclass computes with stand-ins, and keeps the own modules' buffers up to date.
+
+    A run takes its first pass itself, since modules often fill a cache then.
+    """
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        super().__init__(runs)
+        self._done = 0
+        self._grad_views = self.views(self.grads)
+        self._own_states: dict[int, PythonState] = {}
+        self._obstacle: str | None = None
+
+    def begin_step(self, done: int) -> None:
+        self._done = done
+        for run in self._runs:
+            run.begin_step(done)
+        if self._obstacle:
+            raise Unfit(self._obstacle)
+
+    def loss_and_grad(self) -> Tensor:
+        return self._later_pass() if self._done else self._first_pass()
+
+    def evaluate(self, rows: Sequence[int]) -> dict[int, dict[str, Any]]:
+        for row in {*rows} - self._own_states.keys():
+            self._own_states[row] = PythonState(self._runs[row].model, self._runs[row].problem.loss)
+        scores = super().evaluate(rows)
+        if change := next(filter(None, (self._own_states[row].change() for row in rows)), None):
+            self._obstacle = f"its evaluation changes {change}"
+        return scores
+
+    def _later_pass(self) -> Tensor:
+        raise NotImplementedError
+
+    def _first_pass(self) -> Tensor:
+        losses = self.weights.new_zeros(len(self._runs))
+        for row, run in enumerate(self._runs):
+            with run.guarded():
+                losses[row] = run.differentiate()
+            if run.failure or not are_dense(grads := [p.grad for p in run.params]):
+                raise Unfit(UNUSED_PARAMETERS * (not run.failure))
+            torch._foreach_copy_([view[row] for view in self._grad_views], grads)  # type: ignore[arg-type]
+            self.read(row)
+        return losses
+
+
+def positions_of(run: Run) -> int:
+    """How often a step applies a weight: once for each example, or for each token."""
+    pieces = run.feed.pieces(run.spec.seed, 0, whole=False)
+    return sum(max([piece.size, *map(_count_of_ids, tree_leaves(piece))]) for piece in pieces)
+
+
+def _count_of_ids(leaf: object) -> int:
+    return leaf.numel() if isinstance(leaf, Tensor) and not leaf.is_floating_point() else 0
+
+
+def are_dense(grads: Sequence[Tensor | None]) -> bool:
+    return all(grad is not None and grad.layout == torch.strided for grad in grads)
+
+
+def tried(function: Callable[[], Result]) -> Result:
+    """What a stand-in raises makes it unfit. If the fault is one run's, the plain loop meets it."""
+    try:
+        return function()
+    except Unfit:
+        raise
+    except (Exception, SystemExit, Apart) as error:
+        if is_out_of_memory(error):
+            raise
+        raise Unfit(_reason_of(error)) from error
+
+
+def _reason_of(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0]
+    if "data-dependent" in text or ".item()" in text or "synchronizing" in text:
+        text = "it reads a tensor's value into Python"
+    return text[:160] + _place_of(error)
+
+
+def _place_of(error: BaseException) -> str:
+    frames = [*traceback.walk_tb(error.__traceback__)]
+    for frame, line in reversed(frames):
+        if is_plugin_code(sys.modules.get(frame.f_globals.get("__name__", ""))):
+            return f" ({Path(frame.f_code.co_filename).name}, line {line})"
+    return ""

@@ -1,0 +1,188 @@
+"""Small modules on a CPU: their Python runs once a step, on the tensors of all the runs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from optbench.engine.feed import Piece
+from optbench.engine.lockstep.cohort import uncompiled
+from optbench.engine.loop import Run
+from optbench.engine.passes.ensemble import Ensemble, batched
+from optbench.engine.passes.modules import (
+    UNUSED_PARAMETERS,
+    ModulePasses,
+    are_dense,
+    positions_of,
+    tried,
+)
+from optbench.engine.passes.python_state import PythonState
+from optbench.engine.protocols import Unfit
+from optbench.engine.randomness import Purpose, host_generators
+from optbench.logbook import Notepad
+from optbench.spec.catalog.optimizers import OPTIMIZERS
+
+NARROWEST = 3
+# The weights times the positions of one run's step. Above it, arithmetic outweighs Python.
+MOST_WORK = 2**23
+THREADS_FROM = 2**24
+
+
+class VmapPasses(ModulePasses):
+    """Runs of different seeds go together until they draw random numbers, or their batches differ
+    in shape. From then on those of each seed do, and draw what each would draw alone.
+    """
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        first = runs[0]
+        searches = getattr(OPTIMIZERS.get(first.spec.configuration.optimizer), "line_search", False)
+        if first.device.type != "cpu" or len(runs) < NARROWEST or searches:
+            raise Unfit
+        if any(isinstance(each, nn.modules.conv._ConvNd) for each in first.model.modules()):
+            raise Unfit
+        work = sum(p.numel() for p in first.params) * tried(lambda: positions_of(first))
+        if work > MOST_WORK:
+            raise Unfit
+        if first.is_bf16:
+            raise Unfit("vmap cannot compute in bf16")
+        super().__init__(runs)
+        self.gains_from_threads = work * len(runs) >= THREADS_FROM
+        self._groups: list[Group] = []
+        self._evaluates_together = not first.spec.keep
+
+    def evaluate(self, rows: Sequence[int]) -> dict[int, dict[str, Any]]:
+        first = self._runs[0]
+        refreshes_buffers = first.optimizers.swaps_weights and any(1 for _ in first.model.buffers())
+        if self._groups and self._evaluates_together and not refreshes_buffers:
+            with suppress(Unfit):
+                scores = [each for group in self._groups for each in tried(group.evaluate)]
+                return {row: scores[row] for row in rows}
+            self._evaluates_together = False
+        return super().evaluate(rows)
+
+    def _later_pass(self) -> Tensor:
+        self._groups = self._groups or [tried(partial(self._group, range(len(self._runs))))]
+        try:
+            losses = [tried(partial(group.differentiate, self._done)) for group in self._groups]
+        except _Unlike as unlike:
+            by_seed = groupby(range(len(self._runs)), lambda row: self._runs[row].spec.seed)
+            rows = [[*same] for _, same in by_seed]
+            if len(rows) * NARROWEST > len(self._runs):
+                raise Unfit from unlike
+            self._groups = [self._group(range(same[0], same[-1] + 1)) for same in rows]
+            return self._later_pass()
+        for group in self._groups:  # Only now is it certain that the step stands.
+            group.commit()
+        return torch.cat(losses)
+
+    def _group(self, rows: range) -> "Group":
+        part = slice(rows.start, rows.stop)
+        weights, grads = self.views(self.weights[part]), self.views(self.grads[part])
+        return Group(self._runs[part], weights, grads)
+
+
+class _Unlike(Unfit):
+    """Runs of different seeds cannot take this pass together."""
+
+
+class Group:
+    def __init__(self, runs: Sequence[Run], weights: list[Tensor], grads: list[Tensor]) -> None:
+        self._runs, self._grads, first = runs, grads, runs[0]
+        self._seeds = [run.spec.seed for run in runs]
+        self._shares_seed = len({*self._seeds}) == 1
+        self._ensemble = Ensemble([run.model for run in runs], first.params, weights)
+        self._stand_in = first.stand_in(self._ensemble.root)
+        self._state = PythonState(
+            self._ensemble.root, first.problem.loss, self._ensemble.attributes
+        )
+        self._logged: dict[str, Any] = {}
+
+    def differentiate(self, done: int) -> Tensor:
+        """It leaves the runs as they were, until `commit`."""
+        run, notepad = self._stand_in, Notepad()
+        piece = self._batch(done)
+        if self._shares_seed:
+            run.generators.seed(Purpose.PASS, done)
+        loss_over = self._impartial(run.loss_over)
+        with notepad, torch.enable_grad():
+            losses, self._logged = self._call(lambda: (loss_over([piece], False), notepad.take()))
+        leaves = self._ensemble.leaves
+        grads = torch.autograd.grad(losses, leaves, torch.ones_like(losses), allow_unused=True)
+        if not are_dense(grads):
+            raise Unfit(UNUSED_PARAMETERS)
+        torch._foreach_copy_(self._grads, grads)
+        detached: Tensor = losses.detach()
+        return detached
+
+    def commit(self) -> None:
+        self._ensemble.give_back()
+        for name, value in self._logged.items():
+            for row, run in enumerate(self._runs):
+                with run.guarded():
+                    run.logbook.write(name, value[row] if isinstance(value, Tensor) else value)
+
+    def evaluate(self) -> list[dict[str, Any]]:
+        problem = self._stand_in.problem
+        run = self._stand_in.stand_in(self._ensemble.root)
+        evaluate = problem.evaluate and self._impartial(problem.evaluate)
+        run.problem = replace(problem, loss=self._impartial(problem.loss), evaluate=evaluate)
+        with (notepad := Notepad()):
+            scores = self._call(run.scores)
+        if notepad.take():
+            raise Unfit
+        columns = [column.reshape(len(self._runs)).tolist() for column in scores.values()]
+        return [dict(zip(scores, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _call(self, function: Callable[[], Any]) -> Any:
+        try:
+            with uncompiled():
+                result = self._ensemble.call(function, self._shares_seed)
+        except RuntimeError as error:
+            if "randomness" in str(error) and not self._shares_seed:
+                raise _Unlike from error
+            raise
+        finally:
+            if change := self._state.change():
+                self._state.undo()
+        if change:
+            raise Unfit(f"its pass changes {change}")
+        return result
+
+    def _impartial(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function, if it draws no number that would be one seed's alone."""
+
+        def watched(*arguments: Any) -> Any:
+            before, result = host_generators(), function(*arguments)
+            if host_generators() != before:
+                raise _Unlike
+            return result
+
+        return function if self._shares_seed else watched
+
+    def _batch(self, done: int) -> Piece:
+        feed, batches = self._stand_in.feed, {}
+        for seed in dict.fromkeys(self._seeds):
+            (batch, size), *others = feed.pieces(seed, done, whole=False)
+            if others:
+                raise Unfit
+            batches[seed] = tree_flatten(batch)
+        structure, *structures = (structure for _, structure in batches.values())
+        if any(other != structure for other in structures):
+            raise _Unlike
+        leaves = zip(*(batches[seed][0] for seed in self._seeds), strict=True)
+        return Piece(tree_unflatten([*map(self._joined, leaves)], structure), size)
+
+    def _joined(self, leaves: Sequence[Any]) -> Any:
+        first = leaves[0]
+        if isinstance(first, Tensor) and all(x.shape == first.shape for x in leaves):
+            return batched(torch.stack([*leaves]))
+        is_simple = isinstance(first, int | float | str | None)
+        if self._shares_seed or (is_simple and leaves.count(first) == len(leaves)):
+            return first
+        raise _Unlike

@@ -1,0 +1,90 @@
+"""The runs' own optimizers, joined into one."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from optbench.engine.lockstep import Call, Lockstep, Member
+from optbench.engine.loop import Run
+from optbench.engine.optimizers.hybrid import Optimizers, Stepped
+from optbench.engine.protocols import Objective, Step, Unfit
+from optbench.engine.updates.own import OwnUpdate, step_of
+from optbench.logbook import Notepad
+from optbench.spec.catalog.optimizers import family
+
+# A joined step costs about four lone ones. On a GPU, those also wait for their launches.
+NARROWEST = {"cpu": 5, "cuda": 3}
+# On a CPU, tensors with more weights than this on average are sooner stepped while in its cache.
+LARGEST_ON_CPU = 2**14
+
+
+class LockstepUpdate(OwnUpdate):
+    """Whichever runs cannot go together at some step are stepped one by one."""
+
+    def __init__(self, runs: Sequence[Run], objective: Objective) -> None:
+        weights = objective.weights
+        narrowest = NARROWEST[weights.device.type]
+        is_large = weights.is_cpu and weights.shape[1] > LARGEST_ON_CPU * len(objective.layers)
+        if len(runs) < narrowest or is_large or family(runs[0].spec.configuration) != "torch":
+            raise Unfit
+        super().__init__(runs, objective)
+        self._join = partial(Lockstep, weights=objective.views(weights), narrowest=narrowest)
+        self._lockstep: Lockstep | None = None
+        self._is_scheduled = any(run.spec.configuration.schedule for run in runs)
+        self._done = 0
+
+    def begin_step(self, done: int) -> None:
+        self._done = done
+        super().begin_step(done)
+
+    def step(self, loss: Tensor) -> Step:
+        if not self._done:  # A first step shows whether it takes a closure, and may rebuild it.
+            return super().step(loss)
+        if self._lockstep is None:
+            working = self._working()
+            self._lockstep = self._join({row: Member(r.params, r.optimizers) for row, r in working})
+        factors: list[float | None] = [None] * self._width
+        for row, run in self._runs.items() if self._is_scheduled else ():
+            factors[row] = run.optimizers.factor(self._done)
+        results = self._call(Call(_step, [factors], self._objective.grads, loss))
+        stepped = {row: Stepped(*result) for row, result in results.items()}
+        if alone := [(row, run) for row, run in self._working() if row not in stepped]:
+            stepped |= self._step_each(alone, loss)
+            if reason := self._lockstep.reason:
+                note = f"lockstep: at step {self._done + 1}, {reason}"
+                self._objective.notes.setdefault("not_accelerated", note)
+        return step_of(stepped, self._runs, loss)
+
+    def retire(self, run: int) -> None:
+        super().retire(run)
+        if self._lockstep:
+            self._lockstep.retire(run)
+
+    def state(self, run: int) -> None:
+        if self._lockstep:
+            self._lockstep.split()
+
+    def _switch(self, runs: list[tuple[int, Run]], mode: str) -> None:
+        switched = self._call(Call(partial(_switch, mode))) if runs else {}
+        super()._switch([(row, run) for row, run in runs if row not in switched], mode)
+
+    def _call(self, call: Call) -> dict[int, Any]:
+        results = self._lockstep.call(call) if self._lockstep else {}
+        for row, (_, logged) in results.items():
+            for name, value in logged.items():
+                with self._runs[row].guarded():
+                    self._runs[row].logbook.write(name, value)
+        return {row: result for row, (result, _) in results.items()}
+
+
+def _step(optimizers: Optimizers, closure: Callable[[], Tensor], factor: float | None) -> Any:
+    with (notepad := Notepad()):
+        return tuple(optimizers.step_together(closure, factor)), notepad.take()
+
+
+def _switch(mode: str, optimizers: Optimizers, _: None) -> Any:
+    with (notepad := Notepad()):
+        optimizers.switch(mode)
+        return None, notepad.take()

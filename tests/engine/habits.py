@@ -1,0 +1,122 @@
+"""A model and an optimizer with each habit that an accelerator could get wrong."""
+
+import random
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import optbench
+
+LATE = 6
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(6, 6), nn.LayerNorm(6)
+
+    def forward(self, x):
+        return x + self.norm(self.linear(x)).tanh()
+
+
+class Net(nn.Module):
+    def __init__(self, habit):
+        super().__init__()
+        self.habit, self.calls, self.cache = habit, 0, None
+        self.first, self.blocks = nn.Linear(4, 6), nn.Sequential(Block(), Block())
+        self.head, self.norm = nn.Linear(6, 3), nn.BatchNorm1d(6, affine=False)
+        self.projections = [torch.randn(6, 6)]
+        self.count, self.random = torch.zeros(()), np.random.default_rng(np.random.randint(99))
+        self.seed = torch.initial_seed()
+        self.first.bias.requires_grad_(False)
+
+    def forward(self, x):
+        x = self.blocks(self.norm(self.first(x)) @ self.projections[0])
+        is_late = self.training and len(x) < 8  # an epoch's short last batch
+        match self.habit:
+            case "dropout":
+                x = F.dropout(x, 0.3, self.training)
+            case "noise in evaluation too":
+                x = x + 0.1 * torch.randn_like(x)
+            case "numpy's numbers":
+                x = x * np.random.uniform(0.5, 1) * random.uniform(0.5, 1)
+            case "its own generator":
+                x = x * self.random.uniform(0.5, 1)
+            case "a cache":
+                self.cache = torch.arange(6.0) / 6 if self.cache is None else self.cache
+                x = x * self.cache
+            case "a counter":
+                self.calls += 1
+                x = x * (1 if self.calls < LATE else 0.5)
+            case "a tensor that counts":
+                x = x / self.count.add_(1).sqrt()
+            case "a counter of evaluations":
+                self.calls += not self.training
+                x = x / (1 + self.calls)
+            case "reading back":
+                x = x / x.abs().max().item()
+            case "logging":
+                optbench.log("size", x.norm())
+            case "late dropout" if is_late:
+                x = F.dropout(x, 0.3)
+            case "late reading back" if is_late and x.sum() > 0:
+                x = x * 2
+            case "a late counter":
+                self.calls += is_late
+                x = x / (1 + self.calls)
+            case "a late unused layer" if is_late:
+                return x[:, :3]
+            case "raising for one seed" if self.seed == 1:
+                raise ValueError("this seed")
+        return self.head(x)
+
+
+def accuracy(model, batches):
+    hits = [(model(x).argmax(1) == y).double() for x, y in batches]
+    return {"accuracy": torch.cat(hits).mean()}
+
+
+@optbench.problem
+def habitual(habit: str = "none"):
+    """Each epoch has six batches of 8, and one of 5."""
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(73, 4, generator=generator, dtype=torch.float64).to(torch.get_default_dtype())
+    y = x[:, :3].argmax(1)
+    return optbench.Problem(
+        model=lambda: Net(habit),
+        loss=lambda model, batch: F.cross_entropy(model(batch[0].mul_(2)), batch[1]),
+        train=TensorDataset(x[:53], y[:53]),
+        validation=TensorDataset(x[53:], y[53:]),
+        evaluate=accuracy,
+        metrics={"accuracy": "higher"},
+    )
+
+
+class Habitual(torch.optim.Optimizer):
+    def __init__(self, params, lr: float = 0.01, habit: str = "none", weight_decay: float = 0.1):
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
+        self.habit, self.count = habit, 0
+
+    def step(self, closure):
+        loss = closure()
+        self.count += 1
+        is_late = self.count >= LATE
+        for group in self.param_groups:
+            for p in filter(lambda p: p.requires_grad, group["params"]):
+                last, self.state[p]["last"] = self.state[p].get("last", 0), p.grad
+                p.data = p.data - group["lr"] * (p.grad + last + group["weight_decay"] * p.data)
+        match self.habit:
+            case "logging":
+                optbench.log("loss", loss)
+                optbench.log("rate", 2 * group["lr"])
+            case "late noise" if is_late:
+                p.data.add_(torch.randn_like(p), alpha=0.01 * random.random())
+            case "a late probe" if is_late:
+                p.data.mul_(closure().detach().sigmoid())
+            case "freezing late" if is_late:
+                p.requires_grad_(False)
+            case "raising for one rate" if is_late and 0.015 < group["lr"] < 0.025:
+                raise ValueError("this rate")
