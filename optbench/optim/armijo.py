@@ -29,14 +29,26 @@ class Line(NamedTuple):
     moves: Callable[[float], bool]  # whether x − δg differs from x
     penalty: tuple[float, float, float] = (0.0, 0.0, 0.0)  # ⟨x, λx⟩, ⟨x, λg⟩, ⟨g, λg⟩ for decay λ
 
+    @property
+    def value(self) -> float:
+        """f(x): the loss and its decay."""
+        return self.loss + self.penalty[0] / 2
+
+    def change(self, rate: float, loss: float) -> float:
+        """f(x − δg) − f(x), from a trial's loss."""
+        _, xg, gg = self.penalty
+        return loss - self.loss + rate * (rate * gg / 2 - xg)
+
 
 class Found(NamedTuple):
     rate: float  # 0 where there is none, and x stays
     exponent: int
     trials: int
     stop_reason: str | None = None
+    memory: tuple[float, ...] = ()  # what else the next search starts from
 
 
+NOTHING = Found(0.0, 0, 0)
 Search = Generator[float, float, Found]
 
 
@@ -72,7 +84,7 @@ def search(line: Line, lr: float, alpha: float, beta: float, k: int, cap: float)
         return Found(0.0, 0, MOST_TRIALS, "growth_limit")
 
     # A decrease that is asked for below this could be met by rounding alone.
-    noise = 4 * line.limits.eps * abs(line.loss + line.penalty[0] / 2)
+    noise = 4 * line.limits.eps * abs(line.value)
     for trials in range(1, MOST_TRIALS):
         stuck = loss == line.loss and not line.moves(rate)
         rate, k = _rate(lr, beta, k + 1, line), k + 1
@@ -85,9 +97,7 @@ def search(line: Line, lr: float, alpha: float, beta: float, k: int, cap: float)
 
 
 def _passes(line: Line, alpha: float, rate: float, loss: float) -> bool:
-    _, xg, gg = line.penalty
-    change = loss - line.loss + rate * (rate * gg / 2 - xg)
-    return math.isfinite(loss) and change <= -alpha * rate * line.slope
+    return math.isfinite(loss) and line.change(rate, loss) <= -alpha * rate * line.slope
 
 
 def _rate(lr: float, beta: float, k: int, line: Line) -> float:

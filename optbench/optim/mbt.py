@@ -10,7 +10,7 @@ import torch
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from optbench.optim.armijo import Line, Search, search
-from optbench.optim.backtracking import Closure, descend
+from optbench.optim.line_search import Closure, descend
 
 BATCHES = 20
 ALPHA, STRICT_ALPHA, BETA = 1e-4, 0.5, 0.5

@@ -125,6 +125,9 @@ class EntryGrid:
         for key in ("schedule", "clip_grad_norm"):
             if self.optimizer.line_search and getattr(fields, key):
                 raise SpecError(key, f"{self.optimizer.name} searches for its own rate; remove it")
+        if fields.no_decay:
+            with within("no_decay"):
+                self._refuse_shared(["weight_decay"])
         hyperparameters = self.optimizer.hyperparameters.model_validate(own).model_dump(mode="json")
         configuration = Configuration(
             optimizer=self.optimizer.name,
@@ -134,10 +137,20 @@ class EntryGrid:
             clip_grad_norm=fields.clip_grad_norm,
             no_decay=sorted(set(fields.no_decay)),
             groups={role: self._group(role, given, own) for role, given in fields.groups.items()},
-            create_graph=fields.create_graph or own.get("create_graph") is True,
+            create_graph=fields.create_graph
+            or own.get("create_graph") is True
+            or any(each.create_graph for each in (self.optimizer, *self.takers.values())),
         )
         varied = {key: hyperparameters.get(key, value) for key, value in point.varied.items()}
         return Candidate(describe(self.label, varied), varied, configuration)
+
+    def _refuse_shared(self, names: Iterable[str]) -> None:
+        if shared := sorted({*names} & {*self.optimizer.shared}):
+            raise SpecError(
+                "",
+                f"{self.optimizer.name} heeds one {shared[0]} for all of its parameters; remove "
+                "this, or hand the role to a second optimizer with `groups: {ROLE: {name: ...}}`",
+            )
 
     def _group(self, role: str, given: dict[str, Any], entry: dict[str, Any]) -> Group:
         with within("groups", role):
@@ -150,6 +163,7 @@ class EntryGrid:
                     "so roles can differ only in weight_decay",
                 )
             if taker is None:
+                self._refuse_shared(given)
                 values = self.optimizer.hyperparameters.model_validate(entry | given)
                 return Group(hyperparameters=values.model_dump(mode="json", include=set(given)))
             options = {key: value for key, value in given.items() if key != "name"}

@@ -9,6 +9,7 @@ workload:
   - {model: linear, dataset: diabetes, batch_size: full, epochs: 100}
 optimizers:
   - autosgm
+  - autosgm26
   - sgd
   - heavy_ball
   - nesterov
@@ -18,20 +19,36 @@ optimizers:
   - two_way_backtracking
   - unbounded_backtracking
   - uncapped_backtracking
+  - sls
+  - sps
+  - ponos
   - mbt
   - rmsprop
   - adagrad
   - adadelta
   - nadam
   - radam
+  - adafactor
   - lbfgs
   - muon
-  # These five come with the `baselines` extra.
+  # The rest come with the `baselines` extra.
   - schedulefree_sgd
   - schedulefree_adamw
   - prodigy
-  - soap
+  - dadapt_adam
+  - dog
+  - momo
+  - momo_adam
   - lion
+  - ademamix
+  - mars
+  - sam
+  - adahessian
+  - soap
+  - shampoo
+  - normuon
+  - kron
+  - scion
 tune: {budget: 8}
 seeds: 5
 baseline: adam

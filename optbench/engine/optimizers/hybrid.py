@@ -19,7 +19,8 @@ from optbench.engine.optimizers.library import applied_rate
 from optbench.engine.optimizers.parts import Context, Member, Part, build, parts_of
 from optbench.engine.optimizers.roles import roles_of
 from optbench.engine.updates.modifiers import schedule_factor
-from optbench.optim import AutoSGM, Backtracking
+from optbench.optim import AutoSGM
+from optbench.optim.line_search import LineSearch
 from optbench.optim.mbt import MBT
 from optbench.plugins import Registry
 from optbench.spec.catalog.optimizers import OPTIMIZERS
@@ -63,6 +64,9 @@ class Optimizers:
         for part, optimizer in zip(self._planned, self.parts, strict=True):
             if part.is_plugin:
                 self.remarks += remarks.uncalled_methods(part.optimizer, optimizer)
+        self._hessian_products = sum(
+            not part.is_plugin and OPTIMIZERS[part.optimizer].create_graph for part in self._planned
+        )
         self._arguments = [*map(_arguments_of_step, self._planned, self.parts)]
         self._base_rates: list[Any] = [group.get("lr") for group in self._groups()]
         if self._configuration.schedule and None in self._base_rates:
@@ -121,7 +125,7 @@ class Optimizers:
             for group, rate in zip(self._groups(), self._base_rates, strict=False):
                 group["lr"] = rate * factor
         self._clip()
-        first, forward, backward = self.parts[0], 0, 0
+        first, forward, backward = self.parts[0], 0, self._hessian_products
         before = dict(first.param_groups[0])
         with torch.enable_grad():
             # Those without a closure go first: another's further passes replace the gradients.
@@ -136,7 +140,7 @@ class Optimizers:
             getattr(first, "last_trials", None),
             forward,
             backward,
-            first.stop_reason if isinstance(first, Backtracking) else None,
+            first.stop_reason if isinstance(first, LineSearch) else None,
         )
 
     @contextmanager
@@ -209,6 +213,6 @@ class Optimizers:
 
 def _arguments_of_step(part: Part, optimizer: Optimizer) -> list[str]:
     """Empty for a step that gets no closure."""
-    if part.is_plugin or OPTIMIZERS[part.optimizer].line_search:
+    if part.is_plugin or OPTIMIZERS[part.optimizer].takes_closure:
         return [*inspect.signature(optimizer.step).parameters]
     return []

@@ -1,7 +1,6 @@
 """The catalogue's optimizers as torch classes."""
 
 import inspect
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -9,11 +8,10 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from optbench.optim import AutoSGM, Backtracking
+from optbench.engine.optimizers.adapters import ADAPTERS, Factory, groups_of, tensors_of
+from optbench.optim import SLS, SPS, AutoSGM, AutoSGM26, Backtracking, PoNoS
 from optbench.optim.mbt import MBT
 from optbench.spec.catalog.optimizers import OPTIMIZERS
-
-Factory = Callable[..., Optimizer]
 
 
 def _light(cls: type[Optimizer]) -> Any:
@@ -27,8 +25,7 @@ _SGD, _Adam, _AdamW = map(_light, (torch.optim.SGD, torch.optim.Adam, torch.opti
 
 
 def _fused(cls: Factory, params: list[Any], **options: Any) -> Optimizer:
-    tensors = [p for each in params for p in (each["params"] if isinstance(each, dict) else [each])]
-    fits = all(p.is_floating_point() and p.is_contiguous() for p in tensors)
+    fits = all(p.is_floating_point() and p.is_contiguous() for p in tensors_of(params))
     return cls(params, fused=fits or None, **options)
 
 
@@ -41,7 +38,7 @@ class FilterMuon(torch.optim.Muon):
     """torch's Muon takes matrices alone. As its author does, this flattens each filter to a row."""
 
     def __init__(self, params: list[Any], **options: Any) -> None:
-        groups = params if isinstance(params[0], dict) else [{"params": params}]
+        groups = groups_of(params)
         self._matrices = {p: p.detach().flatten(1) for group in groups for p in group["params"]}
         flat = [each | {"params": [self._matrices[p] for p in each["params"]]} for each in groups]
         super().__init__(flat, **options)
@@ -58,6 +55,7 @@ class FilterMuon(torch.optim.Muon):
 
 _OURS: dict[str, Factory] = {
     "autosgm": AutoSGM,
+    "autosgm26": AutoSGM26,
     "sgd": _SGD,
     "heavy_ball": _SGD,
     "nesterov": _nesterov,
@@ -67,6 +65,9 @@ _OURS: dict[str, Factory] = {
     "two_way_backtracking": partial(Backtracking, variant="two_way"),
     "unbounded_backtracking": partial(Backtracking, variant="unbounded"),
     "uncapped_backtracking": partial(Backtracking, variant="uncapped"),
+    "sls": SLS,
+    "sps": SPS,
+    "ponos": PoNoS,
     "mbt": MBT,
     "muon": FilterMuon,
 }
@@ -76,13 +77,14 @@ def library_class(name: str) -> Factory:
     if name in _OURS:
         return _OURS[name]
     module, _, attribute = str(OPTIMIZERS[name].library_class).rpartition(".")
+    package = OPTIMIZERS[name].distribution
     try:
         factory: Factory = getattr(import_module(module), attribute)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"{name} needs {module}; install it on each worker: pip install {module}"
+            f"{name} needs {module}; install it on each worker: pip install {package}"
         ) from error
-    return factory
+    return partial(ADAPTERS[name], factory) if name in ADAPTERS else factory
 
 
 def applied_rate(name: str, optimizer: Optimizer, before: dict[str, Any]) -> Any:
@@ -92,6 +94,10 @@ def applied_rate(name: str, optimizer: Optimizer, before: dict[str, Any]) -> Any
         t, (beta1, beta2) = before["k"] + 1, before["betas"]
         debias = (1 - beta2**t) ** 0.5 / (1 - beta1**t) if before["use_bias_correction"] else 1
         return before["d"] * before["lr"] * debias
+    if name == "dadapt_adam":
+        return before["d"] * before["lr"]
+    if name == "dog":
+        return after["eta"][0]
     if name == "adagrad":
         done = max(float(optimizer.state[p]["step"]) for p in after["params"]) - 1
         return before["lr"] / (1 + done * before["lr_decay"])

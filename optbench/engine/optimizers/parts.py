@@ -1,5 +1,6 @@
 """From an entry's configuration to its optimizers, each with its groups of parameters."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, get_args
@@ -64,8 +65,8 @@ def parts_of(configuration: Configuration, members: list[Member]) -> list[Part]:
 
 
 def _with_companions(part: Part) -> Iterator[Part]:
-    """`muon` takes hidden matrices only; its authors leave embeddings and the head to AdamW too."""
-    if part.is_plugin or part.optimizer != "muon":
+    """Muon and its kin take hidden matrices only. Embeddings and the head go to AdamW too."""
+    if part.is_plugin or not OPTIMIZERS[part.optimizer].hidden_only:
         yield part
         return
     own = dict(part.hyperparameters)
@@ -111,14 +112,17 @@ def _groups(part: Part, configuration: Configuration) -> list[dict[str, Any]]:
 
 
 def _of_library(part: Part, params: list[Any], context: Context) -> Optimizer:
-    schema = OPTIMIZERS[part.optimizer].hyperparameters
-    options = schema.model_validate(part.hyperparameters).model_dump()
-    if part.optimizer == "muon":
+    info, make = OPTIMIZERS[part.optimizer], library_class(part.optimizer)
+    options = info.hyperparameters.model_validate(part.hyperparameters).model_dump()
+    if info.hidden_only:
         del options["adamw_lr"], options["adamw_betas"]
-    if part.optimizer == "mbt":
-        options["steps_per_epoch"] = context.steps_per_epoch
-        options["batch_share"] = context.batch_size / context.train_size
-    return library_class(part.optimizer)(params, **options)
+    offers = {
+        "steps_per_epoch": context.steps_per_epoch,
+        "batch_share": context.batch_size / context.train_size,
+        "roles": context.roles,
+    }
+    asked = offers.keys() & inspect.signature(make).parameters.keys()
+    return make(params, **options, **{name: offers[name] for name in asked})
 
 
 def _of_plugin(

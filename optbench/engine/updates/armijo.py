@@ -1,4 +1,4 @@
-"""The four variants of Armijo backtracking on a stack."""
+"""Line searches on a stack. Each run's own optimizer says how to search, and takes no step."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -6,13 +6,13 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from optbench.engine.loop import Run
 from optbench.engine.protocols import Searchable, Step
 from optbench.engine.updates.base import BaseUpdate
 from optbench.engine.updates.searches import Searcher
-from optbench.optim.armijo import Line, Search, Variant, variant_search
+from optbench.optim.armijo import NOTHING, Found, Line, Search
+from optbench.optim.line_search import LineSearch
 from optbench.results.progress import Outcome
-from optbench.spec.catalog.hyperparameters import Backtracking as Settings
-from optbench.spec.runs import Configuration
 
 
 def ending_of(stop_reason: str | None, deterministic: bool) -> Outcome | None:
@@ -23,14 +23,12 @@ def ending_of(stop_reason: str | None, deterministic: bool) -> Outcome | None:
 
 
 class ArmijoUpdate(BaseUpdate):
-    def __init__(self, configurations: Sequence[Configuration], objective: Searchable) -> None:
+    def __init__(self, runs: Sequence[Run], objective: Searchable) -> None:
         super().__init__(objective)
-        self._settings = [Settings.model_validate(c.hyperparameters) for c in configurations]
-        self._variants = [
-            cast(Variant, each.optimizer.removesuffix("_backtracking")) for each in configurations
-        ]
-        self._exponents = [0] * self._width
-        decays = [s.weight_decay for s in self._settings]
+        self._optimizers = [cast(LineSearch, run.optimizers.parts[0]) for run in runs]
+        self._last = [NOTHING] * self._width
+        configurations = [run.spec.configuration for run in runs]
+        decays = [each.defaults["weight_decay"] for each in self._optimizers]
         self._searcher = Searcher(configurations, objective, decays)
         # Written through numpy, where setting an element is far cheaper than in torch.
         self._table = torch.zeros(3, self._width, dtype=objective.weights.dtype)
@@ -40,7 +38,7 @@ class ArmijoUpdate(BaseUpdate):
     def step(self, loss: Tensor) -> Step:
         searcher, stopped = self._searcher, {}
         for row, found in searcher.find(loss, self._live, self._begin).items():
-            rate, self._exponents[row], self._trials[row], reason = found
+            rate, _, self._trials[row], reason, _ = self._last[row] = found
             self._lr[row] = rate
             if reason is None:
                 searcher.weights[row].add_(searcher.grads[row], alpha=-rate)
@@ -51,13 +49,10 @@ class ArmijoUpdate(BaseUpdate):
         return Step(lr, trials, trials, None, skipped, stopped)
 
     def state(self, run: int) -> dict[str, Any]:
-        return {"exponent": self._exponents[run]}
+        return {"last_search": tuple(self._last[run])}
 
     def restore(self, run: int, state: dict[str, Any]) -> None:
-        self._exponents[run] = state["exponent"]
+        self._last[run] = Found(*state["last_search"])
 
     def _begin(self, row: int, line: Line) -> Search:
-        s = self._settings[row]
-        return variant_search(
-            line, self._variants[row], s.lr, s.alpha, s.beta, self._exponents[row]
-        )
+        return self._optimizers[row].search(self._last[row], line)

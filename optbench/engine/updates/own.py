@@ -113,7 +113,7 @@ def step_of(stepped: Mapping[int, Stepped], live: Mapping[int, Run], like: Tenso
     if any(count is not None for count in trials):
         step.trials = like.new_tensor([count or 0 for count in trials])
         step.skipped = like.new_tensor(skipped)
-    if any(forward) or step.trials is not None:
+    if any(forward) or any(backward) or step.trials is not None:
         step.forward, step.backward = like.new_tensor([forward, backward])
     return step
 

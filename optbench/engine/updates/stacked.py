@@ -18,15 +18,15 @@ def stacked_update(runs: Sequence[Run], objective: Objective) -> Update:
         case "autosgm":
             return AutoSGMUpdate(configurations, objective, runs[0].spec.workload.steps)
         case "armijo" if isinstance(objective, Searchable):
-            return ArmijoUpdate(configurations, objective)
+            return ArmijoUpdate(runs, objective)
     raise Unfit
 
 
 def unstack(state: dict[str, Any], run: Run) -> None:
     """Give a stacked update's state for one row to the run's own optimizer, which is still new."""
     (optimizer,) = run.optimizers.parts
-    if "exponent" in state:
-        optimizer.param_groups[0]["last_search"] = (0.0, state["exponent"], 0)
+    if "last_search" in state:
+        optimizer.param_groups[0].update(state)
         return
     name, steps = run.spec.configuration.optimizer, int(state["steps"])
     settings, sizes = run.spec.configuration.hyperparameters, [p.numel() for p in run.params]

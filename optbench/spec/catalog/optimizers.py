@@ -1,7 +1,7 @@
 """The built-in optimizers: their hyperparameters, defaults and search spaces."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from optbench.spec.axes.spaces import Choice, LogUniform, Space
 from optbench.spec.catalog import hyperparameters as fields
@@ -26,8 +26,24 @@ class OptimizerInfo:
     source: str | None = None
     library_class: str | None = None
     """The class that implements a baseline, as `module.Class`."""
-    elementwise: bool = False
-    """A baseline that ignores shapes, and so may step a whole model as one vector."""
+    hidden_only: bool = False
+    """It takes hidden matrices and filters, and leaves the other parameters to AdamW."""
+    calls_closure: bool = False
+    """It needs the loss or further passes, though it is no line search."""
+    create_graph: bool = False
+    """It differentiates its gradients, once in each step."""
+    shared: tuple[str, ...] = ()
+    """Hyperparameters of which its library heeds one value, so that roles cannot differ in them."""
+
+    @property
+    def takes_closure(self) -> bool:
+        return self.line_search or self.calls_closure
+
+    @property
+    def distribution(self) -> str | None:
+        """What pip installs for a baseline."""
+        module = self.library_class and self.library_class.partition(".")[0]
+        return {"dog": "dog-optimizer", "momo": "momo-opt"}.get(module or "", module)
 
 
 def _four_decades(low: float, name: str = "lr") -> Space:
@@ -44,33 +60,46 @@ def _setting(name: str, summary: str, options: type[Strict], low: float) -> Opti
     return OptimizerInfo(name, summary, "autosgm", options, _four_decades(low))
 
 
-def _armijo(name: str, summary: str) -> OptimizerInfo:
-    space = _four_decades(1e-2)
-    return OptimizerInfo(name, summary, "armijo", fields.Backtracking, space, line_search=True)
-
-
-def _elementwise(
-    name: str, summary: str, options: type[Strict], low: float, library_class: str
+def _search(
+    name: str, summary: str, options: type[Strict] = fields.Backtracking, space: Space | None = None
 ) -> OptimizerInfo:
-    space = _four_decades(low)
-    return OptimizerInfo(
-        name, summary, "torch", options, space, library_class=library_class, elementwise=True
-    )
+    space = space or _four_decades(1e-2)
+    return OptimizerInfo(name, summary, "armijo", options, space, line_search=True)
+
+
+def _library(
+    name: str, summary: str, options: type[Strict], space: float | Space, cls: str, **traits: Any
+) -> OptimizerInfo:
+    """A number for `space` is the least `lr` to search."""
+    space = space if isinstance(space, dict) else _four_decades(space)
+    return OptimizerInfo(name, summary, "torch", options, space, library_class=cls, **traits)
 
 
 _OURS = [
     _setting(
         "autosgm", "A lowpass-filtered gradient with an automatic rate.", fields.AutoSGM, 2e-5
     ),
+    OptimizerInfo(
+        "autosgm26",
+        "The AutoSGM that its authors ship in 2026, with one rate for each tensor.",
+        "torch",
+        fields.AutoSGM26,
+        _four_decades(1e-4),
+    ),
     _setting("sgd", "Stochastic gradient descent, with or without momentum.", fields.SGD, 3e-4),
     _setting("heavy_ball", "Polyak's momentum.", fields.MomentumMethod, 1e-4),
     _setting("nesterov", "Nesterov's momentum.", fields.MomentumMethod, 1e-4),
     _setting("adam", "Momentum, normalised by the root mean square.", fields.Adam, 2e-5),
     _setting("adamw", "Adam with decoupled weight decay.", fields.AdamW, 2e-5),
-    _armijo("backtracking", "Armijo's search, shrinking from lr at every step."),
-    _armijo("two_way_backtracking", "Armijo's search, from the last rate, up to lr."),
-    _armijo("unbounded_backtracking", "Armijo's search, with a cap that rises near a minimum."),
-    _armijo("uncapped_backtracking", "Armijo's search, growing for as long as the rate passes."),
+    _search("backtracking", "Armijo's search, shrinking from lr at every step."),
+    _search("two_way_backtracking", "Armijo's search, from the last rate, up to lr."),
+    _search("unbounded_backtracking", "Armijo's search, with a cap that rises near a minimum."),
+    _search("uncapped_backtracking", "Armijo's search, growing for as long as the rate passes."),
+    _search(
+        "sls", "Armijo's search on each batch, from a rate that doubles each epoch.", fields.SLS
+    ),
+    _search("sps", "Polyak's rate on each batch.", fields.SPS, _four_decades(5e-3, "c")),
+    _search("ponos", "A non-monotone search from Polyak's rate.", fields.PoNoS, _four_decades(0.1)),
     OptimizerInfo(
         "mbt",
         "SGD at a rate that two-way backtracking finds on 20 batches.",
@@ -81,70 +110,186 @@ _OURS = [
     ),
 ]
 
+_COMPANION = "adamw_lr", "adamw_betas"
+
 _FROM_TORCH = [
-    _elementwise("rmsprop", "torch's RMSprop.", fields.RMSprop, 2e-5, "torch.optim.RMSprop"),
-    _elementwise("adagrad", "torch's Adagrad.", fields.Adagrad, 1e-4, "torch.optim.Adagrad"),
-    _elementwise("adadelta", "torch's Adadelta.", fields.Adadelta, 1e-2, "torch.optim.Adadelta"),
-    _elementwise("nadam", "torch's NAdam.", fields.NAdam, 2e-5, "torch.optim.NAdam"),
-    _elementwise("radam", "torch's RAdam.", fields.RAdam, 2e-5, "torch.optim.RAdam"),
-    OptimizerInfo(
+    _library("rmsprop", "torch's RMSprop.", fields.RMSprop, 2e-5, "torch.optim.RMSprop"),
+    _library(
+        "adagrad",
+        "torch's Adagrad.",
+        fields.Adagrad,
+        1e-4,
+        "torch.optim.Adagrad",
+        shared=("initial_accumulator_value",),
+    ),
+    _library("adadelta", "torch's Adadelta.", fields.Adadelta, 1e-2, "torch.optim.Adadelta"),
+    _library("nadam", "torch's NAdam.", fields.NAdam, 2e-5, "torch.optim.NAdam"),
+    _library("radam", "torch's RAdam.", fields.RAdam, 2e-5, "torch.optim.RAdam"),
+    _library(
+        "adafactor",
+        "torch's Adafactor.",
+        fields.Adafactor,
+        1e-4,
+        "torch.optim.Adafactor",
+        lr_is_applied=False,
+    ),
+    _library(
         "lbfgs",
-        "torch's L-BFGS, for full batches and test functions. Its lr series is nominal.",
-        "torch",
+        "torch's L-BFGS, for full batches and test functions.",
         fields.LBFGS,
         _four_decades(3e-4) | {"line_search_fn": Choice(values=["strong_wolfe"])},
+        "torch.optim.LBFGS",
         line_search=True,
         lr_is_applied=False,
-        library_class="torch.optim.LBFGS",
     ),
-    OptimizerInfo(
+    _library(
         "muon",
-        "torch's Muon on hidden matrices, AdamW on the rest. Its lr series is nominal.",
-        "torch",
+        "torch's Muon on hidden matrices, AdamW on the rest.",
         fields.Muon,
-        _four_decades(2e-5),
+        2e-5,
+        "torch.optim.Muon",
         lr_is_applied=False,
-        library_class="torch.optim.Muon",
+        hidden_only=True,
+        shared=_COMPANION,
     ),
 ]
 
 _FROM_THE_EXTRA = [
-    _elementwise(
+    _library(
         "schedulefree_sgd",
         "Schedule-free SGD, from schedulefree.",
         fields.ScheduleFreeSGD,
         3e-3,
         "schedulefree.SGDScheduleFree",
     ),
-    _elementwise(
+    _library(
         "schedulefree_adamw",
         "Schedule-free AdamW, from schedulefree.",
         fields.ScheduleFreeAdamW,
         1e-4,
         "schedulefree.AdamWScheduleFree",
     ),
-    OptimizerInfo(
+    _library(
         "prodigy",
         "Adam at an estimated rate, from prodigyopt.",
-        "torch",
         fields.Prodigy,
         _four_decades(1e-2, "d_coef"),
-        library_class="prodigyopt.Prodigy",
+        "prodigyopt.Prodigy",
+        shared=("lr", "betas", "use_bias_correction", "d0", "d_coef"),
     ),
-    OptimizerInfo(
-        "soap",
-        "Adam in Shampoo's eigenbasis, from pytorch_optimizer.",
-        "torch",
-        fields.SOAP,
-        _four_decades(2e-5),
-        library_class="pytorch_optimizer.SOAP",
+    _library(
+        "dadapt_adam",
+        "Adam at the rate of D-Adaptation, from pytorch_optimizer.",
+        fields.DAdaptAdam,
+        1e-2,
+        "pytorch_optimizer.DAdaptAdam",
+        shared=("lr", "betas", "d0"),
     ),
-    _elementwise(
+    _library(
+        "dog",
+        "SGD at a rate of distance over gradients, from dog-optimizer.",
+        fields.DoG,
+        _four_decades(1e-6, "reps_rel"),
+        "dog.DoG",
+    ),
+    _library(
+        "momo",
+        "Momentum at a Polyak rate, from momo-opt.",
+        fields.MoMo,
+        1e-2,
+        "momo.Momo",
+        lr_is_applied=False,
+        calls_closure=True,
+        shared=(*fields.MoMo.model_fields,),
+    ),
+    _library(
+        "momo_adam",
+        "Adam at a Polyak rate, from momo-opt.",
+        fields.MoMoAdam,
+        1e-4,
+        "momo.MomoAdam",
+        lr_is_applied=False,
+        calls_closure=True,
+        shared=(*fields.MoMoAdam.model_fields,),
+    ),
+    _library(
         "lion",
         "The sign of the momentum, from pytorch_optimizer.",
         fields.Lion,
         2e-6,
         "pytorch_optimizer.Lion",
+    ),
+    _library(
+        "ademamix",
+        "AdamW with a second, slow momentum, from pytorch_optimizer.",
+        fields.AdEMAMix,
+        2e-5,
+        "pytorch_optimizer.AdEMAMix",
+    ),
+    _library(
+        "mars",
+        "AdamW on a gradient of less variance, from pytorch_optimizer.",
+        fields.MARS,
+        2e-5,
+        "pytorch_optimizer.MARS",
+    ),
+    _library(
+        "sam",
+        "Sharpness-aware SGD, at two passes a step, from pytorch_optimizer.",
+        fields.SAM,
+        3e-4,
+        "pytorch_optimizer.SAM",
+        calls_closure=True,
+    ),
+    _library(
+        "adahessian",
+        "Adam over the Hessian's diagonal, from pytorch_optimizer.",
+        fields.AdaHessian,
+        1e-3,
+        "pytorch_optimizer.AdaHessian",
+        create_graph=True,
+    ),
+    _library(
+        "soap",
+        "Adam in Shampoo's eigenbasis, from pytorch_optimizer.",
+        fields.SOAP,
+        2e-5,
+        "pytorch_optimizer.SOAP",
+    ),
+    _library(
+        "shampoo",
+        "Shampoo on hidden matrices, from pytorch_optimizer; AdamW on the rest.",
+        fields.Shampoo,
+        2e-5,
+        "pytorch_optimizer.ScalableShampoo",
+        hidden_only=True,
+        shared=(*_COMPANION, "preconditioning_compute_steps", "block_size"),
+    ),
+    _library(
+        "normuon",
+        "Muon with normalised rows, from pytorch_optimizer; AdamW on the rest.",
+        fields.NorMuon,
+        2e-5,
+        "pytorch_optimizer.NorMuon",
+        lr_is_applied=False,
+        hidden_only=True,
+        shared=_COMPANION,
+    ),
+    _library(
+        "kron",
+        "PSGD with Kronecker factors, from pytorch_optimizer.",
+        fields.Kron,
+        2e-5,
+        "pytorch_optimizer.Kron",
+    ),
+    _library(
+        "scion",
+        "Steepest descent in each role's own norm, from pytorch_optimizer.",
+        fields.Scion,
+        2e-6,
+        "pytorch_optimizer.SCION",
+        lr_is_applied=False,
+        shared=("scale", "sign_scale"),
     ),
 ]
 
