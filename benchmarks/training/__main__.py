@@ -5,10 +5,10 @@ import sys
 from functools import partial
 from statistics import fmean, median
 
-from benchmarks.training import contests
+from benchmarks.training import contests, gradients
 from benchmarks.training.cold import cold_start
 from benchmarks.training.contests import Contest
-from benchmarks.training.rows import FIRST_ON_GPU, SWEEPS
+from benchmarks.training.rows import ACCURACY_NOISE, FIRST_ON_GPU, SWEEPS
 from benchmarks.training.sides import CORES, Timing, running_server
 from optbench.engine.environment import environment
 
@@ -55,8 +55,11 @@ def _report(contest: Contest) -> bool:
             ratio += f" (first job {_median(theirs) / contest.first.seconds:.2f}×)"
         if count := len(theirs[0].accuracies):
             a, b = fmean(ours[0].accuracies), fmean(theirs[0].accuracies)
-            same = abs(a - b) <= contest.accuracy_noise / count**0.5
-            accuracy, agreed = f"{a:.1%} / {b:.1%}{'' if same else ' DIFFERENT'}", agreed and same
+            accuracy, same = f"{a:.1%} / {b:.1%}", abs(a - b) <= ACCURACY_NOISE / count**0.5
+            if contest.gradient_error is not None:
+                accuracy += f", gradients within {contest.gradient_error:.0e}"
+                same = contest.gradient_error <= gradients.TOLERANCE
+            accuracy, agreed = accuracy + ("" if same else " DIFFERENT"), agreed and same
         if theirs[0].memory:
             memory = " / ".join(f"{max(t.memory for t in side) >> 20:,}" for side in (ours, theirs))
         cells = [contest.title, ours_took, name, _time(theirs), ratio, accuracy, memory]

@@ -12,8 +12,9 @@ from unittest import mock
 
 import torch
 
+from benchmarks.training.gradients import error_against_baseline
 from benchmarks.training.networks import resnet
-from benchmarks.training.rows import ACCURACY_NOISE, Sweep
+from benchmarks.training.rows import Sweep
 from benchmarks.training.sides import PLUGINS, Pool, Server, Timing, running_server
 from optbench.optim import AutoSGM
 from optbench.plugins import Registry
@@ -32,7 +33,7 @@ class Contest:
     ours: list[Timing]
     baselines: dict[str, list[Timing]]
     samples: int = 0
-    accuracy_noise: float = ACCURACY_NOISE
+    gradient_error: float | None = None
     first: Timing | None = None
     """On a GPU, the server's first job of this kind, which reads the data and compiles."""
 
@@ -103,7 +104,8 @@ def _sweep(row: Sweep, server: Server, device: str, repeats: int) -> Contest:
             baselines["optbench"] = {"optbench with adamw": partial(with_adamw, row.spec)}
         contest = in_turns(row.title, partial(server.time, row.spec), baselines, repeats)
     samples = sum(run.workload.steps * run.workload.batch_size for run in runs)
-    contest = replace(contest, samples=samples, accuracy_noise=row.accuracy_noise)
+    error = error_against_baseline(runs[0], device) if row.judged_by_gradient else None
+    contest = replace(contest, samples=samples, gradient_error=error)
     return contest if device == "cpu" else replace(contest, first=first)
 
 

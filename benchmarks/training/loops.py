@@ -180,8 +180,12 @@ def _evaluate(model: nn.Module, inputs: Tensor, targets: Tensor) -> tuple[float,
 
 @cache
 def _read(choice: DatasetChoice) -> Data:
+    return load(choice, folders())
+
+
+def folders() -> Folders:
     settings = read_settings()
-    return load(choice, Folders(settings.data_dir, settings.downloads, settings.home))
+    return Folders(settings.data_dir, settings.downloads, settings.home)
 
 
 def _standardised(inputs: Tensor, data: Data) -> Tensor:

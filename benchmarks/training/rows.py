@@ -22,7 +22,8 @@ class Sweep:
     seeds: int = 1
     baseline_seeds: int | None = None
     """Where fewer, the baseline's time is scaled up: its runs take turns, at the same cost each."""
-    accuracy_noise: float = ACCURACY_NOISE
+    judged_by_gradient: bool = False
+    """For a row whose accuracy is too noisy to show that both sides do the same work."""
     beside_adamw: list[Any] = field(default_factory=list)
     """As many configurations of AdamW, whose time in optbench is one more baseline."""
     variables: dict[str, str] = field(default_factory=dict)
@@ -233,7 +234,7 @@ SWEEPS = {
             _cifar("resnet50", augment=True, batch_size=256, precision="bf16", epochs=2),
             ["adam"],
             EAGER | {"tuned": [GRAPHS, COMPILED]},
-            accuracy_noise=0.15,  # after two epochs, the plain loop's own seeds span 7 points
+            judged_by_gradient=True,  # after two epochs, the plain loop's own seeds span 7 points
         ),
         "gpt": Sweep(
             "GPT, 8 configurations", _text(640_000, epochs=1), _adam(8, "adamw"), EAGER | ON_GPU

@@ -75,7 +75,10 @@ class Server:
         if self._device == "cuda":
             notes = [run["environment"] for run in runs]
             timing.memory = max(int(note["peak_gpu_bytes"]) for note in notes)
-            timing.setup_seconds = sum({float(note["setup_seconds"]) for note in notes})
+            timing.setup_seconds = sum(
+                sum({float(note.get(name, 0)) for note in notes})
+                for name in ("setup_seconds", "capture_seconds")
+            )
         return timing
 
 

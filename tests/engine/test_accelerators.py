@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.training.gradients import worst_error
 from optbench.engine.passes import blocks, lanes
 from tests.engine.recordings import RecordedTrack
 from tests.engine.stacks import float64, runs_of, small, stack_of, train, train_with_pauses
@@ -196,3 +197,12 @@ def test_an_accelerated_stack_resumes_from_its_checkpoints(model, optimizer, tmp
         expected = train(stack_of(runs, accelerated=False))
         assert_same(train_with_pauses(runs, tmp_path, calls=2), expected)
         assert torch.load(tmp_path / "0.pt")["use"]
+
+
+@pytest.mark.parametrize(("fault", "least", "most"), [(1, 0, 1e-4), (1.01, 5e-3, 1e-2)])
+def test_the_gpus_gradient_gate_catches_one_bias_that_is_a_hundredth_off(fault, least, most):
+    stack = stack_of(runs_of(small("mlp", steps=9), [{"name": "sgd", "lr": RATES}], seeds=2))
+    problem = stack.training.runs[0].problem
+    model = problem.model()
+    [*model.parameters()][-1].register_hook(lambda grad: grad * fault)
+    assert least <= worst_error(stack, model, problem.loss) < most

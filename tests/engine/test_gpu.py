@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from benchmarks.training.gradients import worst_error
 from optbench.engine.environment import device_obstacle, environment, is_out_of_memory
 from optbench.engine.passes.replay import Check, Replayed
 from optbench.results.progress import Outcome
@@ -17,7 +18,7 @@ from tests.engine.stacks import (
 )
 
 pytestmark = pytest.mark.gpu
-LONGER = {"steps": 4, "eval_every": 3}
+LONGER = {"steps": 6, "eval_every": 4}
 
 
 def assert_close(actual, expected, tolerance):
@@ -26,14 +27,18 @@ def assert_close(actual, expected, tolerance):
         assert ours.series.keys() == theirs.series.keys()
         for name in ("train_loss", "grad_norm", "lr", "test_loss"):
             assert ours.series[name].value == pytest.approx(
-                theirs.series[name].value, rel=tolerance, nan_ok=True
+                theirs.series[name].value, rel=tolerance
             )
 
 
 def assert_graphs_were_used(stack):
-    assert {note for name, note in stack.notes.items() if name.endswith("_graph")} == {"used"}, (
-        stack.notes
-    )
+    graphs = {note for name, note in stack.notes.items() if name.endswith("_graph")}
+    assert graphs == {"used"} or (stack.notes["passes"] == "lanes" and not graphs), stack.notes
+
+
+@pytest.fixture
+def without_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 @pytest.mark.parametrize("family", EVERY_FAMILY)
@@ -64,7 +69,8 @@ def test_in_float64_batchnorm_on_a_gpu_agrees_with_the_cpu(model, optimizer):
     assert_graphs_were_used(stack)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.02), ("bf16", 0.05)])
+@pytest.mark.usefixtures("without_tf32")
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.01), ("bf16", 0.05)])
 @pytest.mark.parametrize("model", ["mlp", "lenet", "lenet-avg", "gpt", "vit"])
 def test_at_working_precision_a_gpu_is_close_to_the_cpu(model, precision, tolerance):
     workload, sgd = EVERY_MODEL[model] | LONGER, [{"name": "sgd", "lr": [0.01, 0.003]}]
@@ -74,12 +80,29 @@ def test_at_working_precision_a_gpu_is_close_to_the_cpu(model, precision, tolera
     assert_graphs_were_used(stack)
 
 
-@pytest.mark.parametrize("model", ["lenet", "lenet-avg", "resnet18"])
-def test_without_tf32_the_fused_kernels_agree_with_the_cpu(model, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    runs = runs_of(EVERY_MODEL[model] | LONGER, [{"name": "sgd", "lr": [1e-5, 3e-6]}], seeds=2)
+@pytest.mark.usefixtures("without_tf32")
+@pytest.mark.parametrize(
+    "model", [name for name in EVERY_MODEL if name not in ("resnet50", "plugin")]
+)
+def test_without_tf32_each_tensors_gradient_is_that_of_the_module_on_the_same_gpu(model):
+    runs = runs_of(EVERY_MODEL[model] | {"steps": 9}, [{"name": "sgd", "lr": [1e-3, 3e-4]}], 2)
+    stack = stack_of(runs, "cuda:0")
+    run = stack.training.runs[0]
 
-    assert_close(train(stack_of(runs, "cuda:0")), train(stack_of(runs)), 5e-3)
+    assert worst_error(stack, run.problem.model().cuda(), run.problem.loss) < 1e-3
+    assert_graphs_were_used(stack)
+
+
+@pytest.mark.parametrize("model", ["lenet", "gpt"])
+def test_lockstep_on_a_gpu_gives_the_plain_loops_result(model):
+    entry = {"name": "Habitual", "lr": [0.001, 0.002], "clip_grad_norm": 1, "schedule": "cosine"}
+    with float64():
+        runs = runs_of(EVERY_MODEL[model] | LONGER, [entry, entry | {"name": "rmsprop"}], seeds=2)
+        for name in ("Habitual", "rmsprop"):
+            own = [run for run in runs if run.configuration.optimizer == name]
+            stack = stack_of(own, "cuda:0")
+            assert_close(train(stack), train(stack_of(own, "cuda:0", accelerated=False)), 1e-5)
+            assert (stack.notes["update"], stack.notes.get("not_accelerated")) == ("lockstep", None)
 
 
 @pytest.mark.parametrize("family", EVERY_FAMILY)
@@ -92,19 +115,21 @@ def test_resuming_on_a_gpu_continues_the_same_run(family, tmp_path):
     assert_close(resumed, train(stack_of(runs, "cuda:0")), 1e-5)
 
 
-def test_a_run_that_diverges_inside_a_graph_leaves_its_neighbours_untouched():
+@pytest.mark.parametrize("model", ["lenet", "vit"])
+def test_a_run_that_diverges_inside_a_graph_leaves_its_neighbours_untouched(model):
     def trained(value):
-        stack = stack_of(
-            runs_of(small("lenet", steps=9), [{"name": "adam", "lr": [1e-3, 2e-3, 3e-3]}]), "cuda:0"
-        )
-        for _ in range(4):
+        entry = {"name": "adam", "lr": [1e-3, 2e-3, 3e-3]}
+        stack = stack_of(runs_of(EVERY_MODEL[model] | {"steps": 9}, [entry]), "cuda:0")
+        while stack.done < 4:
             [*stack.train(lambda: True)]
         poison(stack, 1, value)
         return train(stack)
 
     poisoned, healthy = trained(torch.nan), trained(0)
 
-    assert_close(poisoned[::2], healthy[::2], 0)
+    assert_close(
+        poisoned[::2], healthy[::2], 0 if model == "lenet" else 1e-4
+    )  # attention adds with atomics
     assert (poisoned[1].outcome, poisoned[1].steps) == (Outcome("diverged", "non_finite_loss"), 5)
 
 

@@ -1,5 +1,6 @@
 """Any module on a GPU: a CUDA graph for each run, replayed side by side on streams of their own."""
 
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
@@ -40,6 +41,7 @@ class LanePasses(ModulePasses):
 
     def _later_pass(self) -> Tensor:
         graphs = tried(self._graphs)  # From here on nothing can fail, so the runs may change.
+        self.notes["capture_seconds"] = f"{sum(lane.setup_seconds for lane in self._lanes):.4f}"
         seeds = [run.generators.seed_for(Purpose.PASS, self._done) for run in self._runs]
         lanes = zip(self._lanes, graphs, seeds, strict=True)
         Track.replay_all([(lane.track, g.replay, seed) for lane, g, seed in lanes])
@@ -97,12 +99,15 @@ class Lane:
         self._changeable = [x for x in held if not isinstance(x, nn.Parameter)]
         self._compiled, self._notepad = compiled, Notepad()
         self._graphs: dict[int, Graph] = {}
+        self.setup_seconds = 0.0
 
     def graph_for(self, pieces: list[Piece]) -> Graph:
         if id(pieces) not in self._graphs:
             self.run.feed.sign_of_life()
+            start = time.perf_counter()
             with self._leaving_no_trace():
                 self._graphs[id(pieces)] = self._capture(lambda: self._pass(pieces))
+            self.setup_seconds += time.perf_counter() - start
         return self._graphs[id(pieces)]
 
     def _capture(self, one_pass: Callable[[], None]) -> Graph:
