@@ -118,6 +118,7 @@ def _conclude(
     from optbench.cli import output
 
     output.print_report(report, as_json)
+    output.print_slow_path(report)
     output.print_ways_on(report.job)
     output.exit_unless_succeeded(report)
     if old and (found := regressions(old, report, tolerance)):

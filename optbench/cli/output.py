@@ -1,6 +1,7 @@
 """Results go to stdout, and everything else to stderr. Users' text is never read as markup."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -83,6 +84,14 @@ def print_report(report: Report, as_json: bool) -> None:
         from optbench.cli.report import print_comparison  # scipy is slow to import
 
         print_comparison(Console(), report.comparison)
+
+
+def print_slow_path(report: Report) -> None:
+    """The commonest reason for which an accelerator stepped aside. Its user can often mend it."""
+    trained = [run for run in report.runs if not run.cached]
+    reasons = Counter(filter(None, (run.environment.get("not_accelerated") for run in trained)))
+    for reason, count in reasons.most_common(1):
+        note(f"\n{count} of {len(trained)} runs left the fast path. {reason}")
 
 
 def print_ways_on(job: Job) -> None:
