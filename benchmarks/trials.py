@@ -70,7 +70,7 @@ def _scrambled(search: Search) -> Any:
 
 
 def _fields(progress: Any) -> dict[str, Any]:
-    return {"summary": progress.summary, "state": progress.outcome.state}
+    return {"summary": progress.summary, "state": progress.outcome.state, "steps": progress.steps}
 
 
 @cache

@@ -23,6 +23,7 @@ class Seeds(NamedTuple):
 
     runs: list[JobRun]
     best: bool
+    seconds_per_pass: float | None
 
 
 class Band(NamedTuple):
@@ -36,9 +37,13 @@ class Band(NamedTuple):
 def curves(plan: Plan, runs: Sequence[JobRun], read: ReadSeries, query: CurveQuery) -> Curves:
     require_known(plan, query.workload, query.label)
     groups = list(_asked_for(plan, runs, query))
+    if query.x == "seconds":
+        if not (plan.spec.speedup or any(each.target for each in plan.workloads)):
+            raise SpecError("x", "this job times no run; give it `speedup: true` or a `target`")
+        groups = [group for group in groups if group.seconds_per_pass]
     ids = [run.id for group in groups for run in group.runs]
     series = read(ids, query.series) if ids else {}
-    passes = read(ids, "passes") if ids and query.x == "passes" else {}
+    passes = read(ids, "passes") if ids and query.x in ("passes", "seconds") else {}
     drawn = (_curve(group, series, passes, query) for group in groups)
     kept = [curve for curve in drawn if curve.x or curve.diverged]
     return Curves(series=query.series, x=query.x, curves=kept)
@@ -68,7 +73,11 @@ def _asked_for(plan: Plan, runs: Sequence[JobRun], query: CurveQuery) -> Iterato
             best = contender.chosen or max(shown, key=lambda run: run.steps)
             for config, own in grouped(shown, lambda run: run.config).items():
                 if query.configs != "best" or config == best.config:
-                    yield Seeds(sorted(own, key=lambda run: run.seed), config == best.config)
+                    yield Seeds(
+                        sorted(own, key=lambda run: run.seed),
+                        config == best.config,
+                        contender.seconds_per_pass,
+                    )
 
 
 def _curve(
@@ -77,14 +86,14 @@ def _curve(
     first = group.runs[0]
     band = _band([series[run.id] for run in group.runs if run.id in series])
     if query.x_min is not None or query.x_max is not None:
-        band = _within(band, _along(query.x, band.step, group.runs, passes), query)
+        band = _within(band, _along(query.x, band.step, group, passes), query)
     diverged = [run for run in group.runs if run.state == "diverged"]
     kept = telling_places(band.low, band.high, ~np.isfinite(band.total), query.max_points)
     step, count = band.step[kept], band.seeds[kept]
     mean = band.total[kept] / count
     if diverged:
         mean[step > min(run.steps for run in diverged)] = np.nan
-    ends = _along(query.x, np.array([run.steps for run in diverged], np.int64), group.runs, passes)
+    ends = _along(query.x, np.array([run.steps for run in diverged], np.int64), group, passes)
     return Curve(
         workload_index=first.workload_index,
         label=first.label,
@@ -93,7 +102,7 @@ def _curve(
         best=group.best,
         seeds=[run.seed for run in group.runs],
         run_ids=[run.id for run in group.runs],
-        x=_along(query.x, step, group.runs, passes).tolist(),
+        x=_along(query.x, step, group, passes).tolist(),
         mean=nullable(mean),
         low=nullable(band.low[kept]),
         high=nullable(band.high[kept]),
@@ -148,14 +157,13 @@ def _begins(steps: Steps, prefix: Steps) -> bool:
     return np.array_equal(steps[:size], prefix)
 
 
-def _along(
-    axis: XAxis, step: Steps, runs: list[JobRun], passes: dict[str, Points]
-) -> NDArray[np.number]:
+def _along(axis: XAxis, step: Steps, group: Seeds, passes: dict[str, Points]) -> NDArray[np.number]:
     if axis == "epochs":
-        return step / runs[0].workload.steps_per_epoch
-    if axis == "passes":
-        return _passes_by(step, [passes[run.id] for run in runs if run.id in passes])
-    return step
+        return step / group.runs[0].workload.steps_per_epoch
+    if axis == "steps":
+        return step
+    spent = _passes_by(step, [passes[run.id] for run in group.runs if run.id in passes])
+    return spent * (group.seconds_per_pass or 0) if axis == "seconds" else spent
 
 
 def _passes_by(step: Steps, costs: list[Points]) -> NDArray[np.number]:

@@ -17,7 +17,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     """The verdict comes last, where the eye is when the output stops."""
     blocks = [block for each in comparison.workloads for block in _workload(each, comparison.tuned)]
     if len(comparison.workloads) > 1:
-        blocks += _tables(sections.scores(comparison.profiles))
+        blocks += _tables(*sections.across(comparison).values())
         blocks.append(_text(comparison.verdict, "bold"))
     for block in blocks:
         console.print()
@@ -31,6 +31,7 @@ def _workload(compared: WorkloadComparison, tuned: bool) -> Iterator[RenderableT
         sections.ranking(compared),
         sections.pairs(compared),
         sections.expected_best(compared) if tuned else sections.sensitivity(compared),
+        sections.speedups(compared),
         sections.costs(compared),
         sections.line_searches(compared),
     )

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from optbench.results.jobs import Job, JobRun
 from optbench.spec.metrics import Metric, Unit
@@ -186,6 +186,22 @@ class LineSearchLimit(Result):
     last_rates: list[float]
 
 
+class Ratio(Result):
+    """What the baseline needs to reach an entry's result, over what the entry took."""
+
+    ratio: float | None
+    """Null where only a bound is known."""
+    interval: tuple[float | None, float | None]
+    """95%, over seeds. An open end is null."""
+
+
+class Speedup(Result):
+    label: str
+    steps: Ratio
+    passes: Ratio
+    seconds: Ratio
+
+
 class Ranked(Result):
     """What a ranking is of."""
 
@@ -227,6 +243,8 @@ class WorkloadComparison(Ranked):
     findings: list[Finding]
     robustness: list[Robustness]
     line_searches: list[LineSearchLimit]
+    speedups: list[Speedup] = Field(default_factory=list)
+    """With `speedup`, in the order of the ranking."""
 
 
 class Profile(Result):
@@ -244,6 +262,41 @@ class Profile(Result):
     """The area under the profile, from 0 to 1."""
 
 
+class Overall(Result):
+    """An entry over all workloads."""
+
+    label: str
+    ranks: list[int | None]
+    """On each workload; null where it has no result."""
+    mean_rank: float
+    """With no result as the last place."""
+    interval: Interval
+    """The best and the worst mean rank that the tested pairs allow."""
+
+
+class TransferEntry(Result):
+    """Its lists have an item for each of the transfer's workloads."""
+
+    label: str
+    best_rates: list[float | None]
+    gaps: list[float | None]
+    """Its metric less the reference's."""
+    intervals: list[Interval | None]
+
+
+class Transfer(Result):
+    """Workloads that differ in one thing, the least of it first."""
+
+    varies: str
+    """Such as `batch_size`, `steps` or `model.width`."""
+    values: list[Any]
+    workloads: list[int]
+    """Their places in `Comparison.workloads`."""
+    reference: str
+    """The baseline, or else the first entry."""
+    entries: list[TransferEntry]
+
+
 class Comparison(Result):
     verdict: str
     winner: str | None
@@ -256,6 +309,9 @@ class Comparison(Result):
     workloads: list[WorkloadComparison]
     profiles: list[Profile]
     """For each cost, the best score first."""
+    overall: list[Overall] = Field(default_factory=list)
+    """Where there are several workloads. The best first."""
+    transfers: list[Transfer] = Field(default_factory=list)
 
 
 class Report(Result):

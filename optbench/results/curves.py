@@ -8,14 +8,14 @@ from optbench.results.comparison import Result
 from optbench.spec.fields import Strict, Text
 from optbench.spec.plan import Phase
 
-XAxis = Literal["steps", "epochs", "passes"]
+XAxis = Literal["steps", "epochs", "passes", "seconds"]
 
 
 class CurveQuery(Strict):
     series: Text = "train_loss"
     """Such as `train_loss`, `val_accuracy`, `lr` or `lr/<layer>`."""
     x: XAxis = "steps"
-    """`passes` counts forward and backward passes. A test function's epoch is one step."""
+    """`passes` are forward and backward; `seconds` needs a `target` or `speedup` to time them."""
     workload: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     """Only the workload at this place, counted from 0."""
     label: Text | None = None

@@ -9,7 +9,9 @@ from optbench.results.curves import XAxis
 from optbench.spec.fields import Strict, Text
 
 Format = Literal["csv", "parquet", "latex", "markdown", "html", "svg", "png", "pdf", "spec"]
-ChartName = Literal["curves", "layers", "sensitivity", "tuning", "boxes", "paths", "profiles"]
+ChartName = Literal[
+    "curves", "layers", "sensitivity", "tuning", "boxes", "paths", "profiles", "transfer", "gaps"
+]
 AxisScale = Literal["auto", "linear", "log"]
 
 SUFFIXES: dict[Format, str] = {

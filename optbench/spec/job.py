@@ -8,6 +8,7 @@ from pydantic import (
     ConfigDict,
     Field,
     TypeAdapter,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -181,6 +182,8 @@ class JobSpec(Strict):
     """What the verdict compares, such as `val_loss`; by default the workload's first metric."""
     baseline: Text | None = None
     """The label that the other entries are compared with; by default, every pair is."""
+    speedup: bool = unwritten(False)
+    """Find how much longer the `baseline` must train to reach each entry's result."""
     device: Literal["auto", DeviceType] = "auto"
     """`auto` prefers a GPU for a model, where a worker has one."""
     cache: bool = True
@@ -209,6 +212,13 @@ class JobSpec(Strict):
     def _has_unit(cls, value: str | None) -> str | None:
         if value is not None:
             seconds_of(value)
+        return value
+
+    @field_validator("speedup")
+    @classmethod
+    def _has_baseline(cls, value: bool, info: ValidationInfo) -> bool:
+        if value and info.data.get("baseline") is None:
+            raise ValueError("a speed-up is over one entry: name it in `baseline`")
         return value
 
     @property

@@ -13,6 +13,7 @@ from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.entries import Candidate, EntryGrid, PlannedEntry
 from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.job import JobSpec, job_spec_of
+from optbench.spec.lengths import FURTHEST, ladder
 from optbench.spec.limits import Limits
 from optbench.spec.runs import Configuration, ModelWorkload, RunSpec, Workload
 from optbench.spec.workloads import (
@@ -23,7 +24,7 @@ from optbench.spec.workloads import (
     workload_grid,
 )
 
-Phase = Literal["search", "final", "timing"]
+Phase = Literal["search", "final", "length", "timing"]
 
 FIRST_SEARCH_SEED = 1_000_000
 
@@ -38,7 +39,7 @@ class Plan(BaseModel):
     seeds: list[int]
     search_seeds: list[int]
     runs: int
-    """In the search and the final stage together."""
+    """In the search and the final stage together, with the most that a speed-up can need."""
     steps: int
 
     @property
@@ -138,6 +139,11 @@ def counted(plan: Plan) -> Plan:
         count = finalists * len(plan.seeds_for(workload, "final"))
         count += searched * len(plan.seeds_for(workload, "search"))
         saved = (workload.steps - plan.explored(workload).steps) * explored
+        if plan.spec.speedup:
+            further = [*ladder(workload.steps), *[workload.steps] * len(plan.entries)]
+            seeds = len(plan.seeds_for(workload, "final"))
+            runs += seeds * (len(further) - 2)
+            steps += seeds * (sum(further) - 2 * workload.steps)
         runs += count
         steps += count * workload.steps - saved * len(plan.seeds_for(workload, "search"))
     return plan.model_copy(update={"runs": runs, "steps": steps})
@@ -184,6 +190,7 @@ def _count_runs(
     seeds = len(spec.seeds) if isinstance(spec.seeds, list) else spec.seeds
     search_seeds = spec.tune.seeds if spec.tune else 0
     finalists = len(entries) if spec.tune else tried
+    finalists += len(ladder(100)) + len(entries) - 2 if spec.speedup else 0
     runs = 0
     for field, grid in workloads.items():
         once = "function" in grid.node
@@ -216,6 +223,9 @@ def _expand_workloads(
                 expanded.append((planned, filled))
         for planned, filled in expanded:
             require_metric(planned.workload, planned.metric, "metric")
+            if spec.speedup:
+                mend = f"the baseline may train {FURTHEST} times as long, so train for less"
+                limits.require("max_steps", FURTHEST * planned.workload.steps, "speedup", mend)
             labels[planned.label] += 1
             if (number := labels[planned.label]) > 1:
                 planned.label = filled["label"] = f"{planned.label[:190]} ({number})"

@@ -1,11 +1,13 @@
-"""What a job trains next: rounds of search, the chosen configurations, then their timing."""
+"""What a job trains next: rounds of search, finals, the baseline's further lengths, timings."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from optbench.analysis.verdict.contenders import Contender, Contest, contests
+from optbench.analysis.verdict.speedups import further_lengths
 from optbench.results.jobs import LIVE, JobRun
 from optbench.spec.plan import Phase, Plan, PlannedRun
+from optbench.spec.workloads import at_length
 from optbench.tuning.rounds import next_round
 
 
@@ -23,6 +25,8 @@ def next_stage(
         return "final", finals
     if ended == "timing" or any(run.state in LIVE for run in runs if run.phase == "final"):
         return None
+    if lengths := _new(_lengths(plan, standing), runs):
+        return "length", lengths
     timings = _new(_timings(plan, standing), runs)
     return ("timing", timings) if timings else None
 
@@ -56,23 +60,36 @@ def _finalists(contest: Contest, contender: Contender) -> Iterable[JobRun]:
     return {run.config: run for run in contender.runs}.values()
 
 
+def _lengths(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
+    for contest in standing:
+        if (baseline := contest.entry(contest.paced_by)) and baseline.chosen:
+            for steps in sorted(further_lengths(contest, baseline)):
+                for seed in contest.seeds:
+                    yield _again(plan, contest, baseline.chosen, "length", seed, steps)
+
+
 def _timings(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
     for contest in standing:
-        for contender in contest.contenders if contest.planned.target else ():
+        for contender in contest.contenders if contest.planned.target or plan.spec.speedup else ():
             trained = [run for run in contender.results if run.state == "succeeded"]
             if trained:
                 yield _again(plan, contest, trained[0], "timing", contest.seeds[0])
 
 
-def _again(plan: Plan, contest: Contest, run: JobRun, phase: Phase, seed: int) -> PlannedRun:
-    spec = plan.run_of(contest.planned.workload, run.configuration, seed, phase)
+def _again(
+    plan: Plan, contest: Contest, run: JobRun, phase: Phase, seed: int, steps: int | None = None
+) -> PlannedRun:
+    workload = contest.planned.workload
+    spec = plan.run_of(at_length(workload, steps or workload.steps), run.configuration, seed, phase)
     return PlannedRun(run.workload_index, run.label, run.config, run.varied, phase, spec)
 
 
 def _new(planned: Iterable[PlannedRun], runs: Sequence[JobRun]) -> list[PlannedRun]:
-    had = {(run.workload_index, run.label, run.config, run.phase, run.seed) for run in runs}
+    had = {(*_place(run), run.seed, run.workload.steps) for run in runs}
     return [
-        run
-        for run in planned
-        if (run.workload_index, run.label, run.config, run.phase, run.spec.seed) not in had
+        run for run in planned if (*_place(run), run.spec.seed, run.spec.workload.steps) not in had
     ]
+
+
+def _place(run: JobRun | PlannedRun) -> tuple[int, str, str, Phase]:
+    return run.workload_index, run.label, run.config, run.phase

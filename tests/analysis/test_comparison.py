@@ -82,7 +82,12 @@ def test_an_entry_that_failed_leaves_the_others_their_pair_but_nobody_the_win():
     [
         ("aa", "a", "a wins on all 2 workloads."),
         ("ab", None, "No entry wins everywhere: of 2 workloads, a wins on 1 and b wins on 1."),
-        ("a-", None, "No entry wins everywhere: of 2 workloads, a wins on 1, with 1 undecided."),
+        (
+            "a-",
+            None,
+            "No entry wins everywhere: of 2 workloads, a wins on 1, with 1 undecided; "
+            "a has the best mean rank, 1.",
+        ),
         ("--", None, "No workload has a winner."),
     ],
 )

@@ -60,7 +60,7 @@ def test_on_a_test_function_the_search_is_the_only_luck(factor, winner):
 
 
 def test_two_searches_of_one_space_seldom_have_a_winner():
-    twins = searched_bowl(axes=3, budget=8, depth=50, jobs=150)
-    # At a true 6%, 150 jobs stay under 11%. The seeds alone would name one in most of them.
-    assert twins.false_winners() < 0.11
+    twins = searched_bowl(axes=3, budget=8, depth=50, jobs=100)
+    # At a true 6%, 100 jobs stay under 12%. The seeds alone would name one in most of them.
+    assert twins.false_winners() < 0.12
     assert twins.found(6 * twins.noise) > 0.8

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from optbench.analysis.charts import outcomes, paths, sheet, traces
+from optbench.analysis.charts import outcomes, paths, sheet, traces, transfers
 from optbench.analysis.charts.panels import Panel, assemble
 from optbench.analysis.charts.source import Source
 from optbench.results.exports import ChartName, ChartQuery
@@ -24,6 +24,8 @@ _CHARTS: dict[ChartName, Callable[[Source], Iterable[Panel]]] = {
     "boxes": outcomes.boxes,
     "profiles": outcomes.profiles,
     "paths": paths.paths,
+    "transfer": transfers.rates,
+    "gaps": transfers.gaps,
 }
 
 

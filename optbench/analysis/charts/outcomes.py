@@ -45,7 +45,7 @@ def sensitivity(source: Source) -> Iterator[Panel]:
                 for value, mean in zip(axis.values, axis.means, strict=True)
             ]
             if rows:
-                x = _hyperparameter_axis(name, rows, source.query.width)
+                x = hyperparameter_axis(name, rows, source.query.width)
                 # A search moves every hyperparameter at once, so a line would mislead.
                 joined = not source.comparison.tuned
                 yield Panel(compared.label, _metric_along(source, compared, x, rows, joined))
@@ -108,7 +108,7 @@ def profiles(source: Source) -> Iterator[Panel]:
         yield Panel("", [(chart, rows)])
 
 
-def _hyperparameter_axis(name: str, rows: list[Row], width: int) -> alt.X:
+def hyperparameter_axis(name: str, rows: list[Row], width: int) -> alt.X:
     """Values that are not all numbers become text, in place."""
     values = [row["x"] for row in rows]
     if all(map(is_number, values)):

@@ -158,7 +158,7 @@ def _scale(sampler: Sampler, found: Sequence[Curve]) -> Scale:
 def _x_axis(sampler: Sampler, found: Sequence[Curve]) -> alt.X:
     query = sampler.source.query
     if not sampler.is_log:
-        return counting_axis(query.x, query.width, whole=query.x != "epochs")
+        return counting_axis(query.x, query.width, whole=query.x in ("steps", "passes"))
     along = [x for curve in found for x in (*curve.x, *(end.x for end in curve.diverged))]
     return alt.X(
         "x:Q", **scale_for(SeriesInfo(query.x), along, "log", query.width * 2 // 3).options

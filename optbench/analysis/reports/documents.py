@@ -22,6 +22,7 @@ def tables_of(compared: WorkloadComparison) -> dict[str, Section]:
     tables = {
         "Ranking": sections.ranking(compared),
         "Paired differences": sections.pairs(compared, MOST_PAIRS),
+        "Speed-up": sections.speedups(compared),
         "Cost to the target": sections.costs(compared),
         "Line searches": sections.line_searches(compared),
     }
@@ -37,8 +38,8 @@ def to_markdown(name: str, comparison: Comparison) -> str:
             blocks.append(_markdown(compared.verdict))
         blocks += map(_markdown_table, tables_of(compared).values())
         blocks.append("\n".join(map(_markdown_finding, compared.findings)))
-    if len(comparison.workloads) > 1 and comparison.profiles:
-        blocks += ["## Across workloads", _markdown_table(sections.scores(comparison.profiles))]
+    for title, table in sections.across(comparison).items():
+        blocks += [f"## {_markdown(title)}", _markdown_table(table)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -102,5 +103,5 @@ def _markdown_table(table: Section) -> str:
     are_words, rows = _grid(table)
     lines = [[_markdown(re.sub(r"\n(?=\d)", ", ", cell)) for cell in row] for row in rows]
     lines.insert(1, [":--" if is_words else "--:" for is_words in are_words])
-    note = f"\n\n{table.note}" if table.note else ""
+    note = f"\n\n{_markdown(table.note)}" if table.note else ""
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + note

@@ -1,14 +1,24 @@
 """The words and figures in each table of a report: in a terminal, a page or a paper."""
 
 import json
+import textwrap
 from typing import NamedTuple
 
-from optbench.analysis.reports.wording import counted, value_text
-from optbench.results.comparison import LineSearchLimit, Pair, Profile, Standing, WorkloadComparison
+from optbench.analysis.reports.wording import counted, ratio_text, size_text, value_text
+from optbench.results.comparison import (
+    Comparison,
+    LineSearchLimit,
+    Pair,
+    Profile,
+    Standing,
+    Transfer,
+    WorkloadComparison,
+)
 
 MOST_PAIRS = 10
 MOST_BUDGETS = 6
 MOST_VALUES = 12
+HEADING_WIDTH = 12
 MOST_COORDINATES = 3
 NOTHING = "–"
 
@@ -129,6 +139,70 @@ def line_searches(compared: WorkloadComparison) -> Section:
     return Section(headings, rows)
 
 
+def speedups(compared: WorkloadComparison) -> Section:
+    rows = [
+        [
+            each.label,
+            *(
+                ratio_text(ratio).replace(" (", "\n(")
+                for ratio in (each.steps, each.passes, each.seconds)
+            ),
+        ]
+        for each in compared.speedups
+    ]
+    return Section(["<speed-up over the baseline", "steps", "passes", "seconds"], rows)
+
+
+def across(comparison: Comparison) -> dict[str, Section]:
+    """The tables over all workloads that have rows, by title."""
+    if len(comparison.workloads) == 1:
+        return {}
+    tables = {"Entries by workloads": _overall(comparison)}
+    for transfer in comparison.transfers:
+        first = comparison.workloads[transfer.workloads[0]]
+        tables[f"As {transfer.varies} grows, from {first.label}"] = _transfer(transfer, first)
+    tables["Performance profiles"] = scores(comparison.profiles)
+    return {title: table for title, table in tables.items() if table.rows}
+
+
+def _overall(comparison: Comparison) -> Section:
+    """The longer side runs down the page."""
+    entries = comparison.overall
+    lines = [["", *(entry.label for entry in entries)]]
+    for compared in comparison.workloads:
+        cells = {
+            row.label: _brief(row.mean, compared) + " *" * (row.label == compared.winner)
+            for row in compared.ranking
+            if row.seeds
+        }
+        lines.append([compared.label, *(cells.get(entry.label, NOTHING) for entry in entries)])
+    lines.append(["mean rank", *(f"{entry.mean_rank:.3g}" for entry in entries)])
+    lines.append(
+        ["could be", *(_range(*(f"{end:.3g}" for end in each.interval)) for each in entries)]
+    )
+    if len(entries) > len(comparison.workloads):
+        lines = [list(line) for line in zip(*lines, strict=True)]
+    (_, *headings), *rows = lines
+    wrapped = (textwrap.fill(each, HEADING_WIDTH, break_long_words=False) for each in headings)
+    has_winner = any(each.winner for each in comparison.workloads)
+    return Section(
+        ["<overall", *wrapped], rows, "* beats every other entry" if has_winner else None
+    )
+
+
+def _transfer(transfer: Transfer, first: WorkloadComparison) -> Section:
+    rows = []
+    for entry in transfer.entries:
+        if any(entry.best_rates):
+            rows.append(
+                [f"{entry.label}: best lr", *(_number(lr, ".2g") for lr in entry.best_rates)]
+            )
+        if any(gap is not None for gap in entry.gaps):
+            gaps = (_signed(gap, first) for gap in entry.gaps)
+            rows.append([f"{entry.label} − {transfer.reference}", *gaps])
+    return Section([f"<{transfer.varies}", *(size_text(each) for each in transfer.values)], rows)
+
+
 def scores(profiles: list[Profile]) -> Section:
     units = list(dict.fromkeys(profile.cost for profile in profiles))
     score = {(profile.label, profile.cost): f"{profile.score:.3f}" for profile in profiles}
@@ -179,11 +253,14 @@ def _spread(row: Standing, compared: WorkloadComparison) -> str:
     return "\n".join(lines) or NOTHING
 
 
-def _gap(pair: Pair, compared: WorkloadComparison) -> str:
-    if pair.mean is None:
+def _signed(gap: float | None, compared: WorkloadComparison) -> str:
+    if gap is None:
         return NOTHING
-    gap = f"{100 * pair.mean:+.2f}" if compared.measure.is_fraction else f"{pair.mean:+.3g}"
-    return gap + _margin(pair, compared)
+    return f"{100 * gap:+.2f}" if compared.measure.is_fraction else f"{gap:+.3g}"
+
+
+def _gap(pair: Pair, compared: WorkloadComparison) -> str:
+    return _signed(pair.mean, compared) + _margin(pair, compared)
 
 
 def _p(pair: Pair) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from optbench.results.comparison import Ratio
 from optbench.spec.metrics import Metric
 
 MOST_NAMED = 4
@@ -41,6 +42,26 @@ def listed(names: Sequence[str]) -> str:
 
 def value_text(value: float, metric: Metric) -> str:
     return f"{value:.2%}" if metric.is_fraction else f"{value:.4g}"
+
+
+def ratio_text(of: Ratio) -> str:
+    """`1.31× ± 0.06`; or with both ends where they are uneven, or with the one that is known."""
+    ratio, (low, high) = of.ratio, of.interval
+    bound = f"over {low:.2f}×" if low else f"under {high:.2f}×" if high else "unknown"
+    if ratio is None:
+        return f"{low:.2f}× to {high:.2f}×" if low and high else bound
+    if not (low and high):
+        return f"{ratio:.2f}× ({bound})" if low or high else f"{ratio:.2f}× (no interval)"
+    if abs(high + low - 2 * ratio) <= max(0.2 * (high - low), 0.01):
+        return f"{ratio:.2f}× ± {(high - low) / 2:.2f}"
+    return f"{ratio:.2f}× ({low:.2f} to {high:.2f})"
+
+
+def size_text(size: float | list[float]) -> str:
+    """A batch size, a length, or a model's widths."""
+    return "×".join(
+        f"{each:.10g}" for each in (size if isinstance(size, list) else [round(size, 6)])
+    )
 
 
 def gap_text(gap: float, metric: Metric) -> str:

@@ -12,6 +12,7 @@ from optbench.analysis.verdict.scores import (
     score,
     scores,
     scores_by_seed,
+    survivors,
     with_results,
 )
 from optbench.analysis.verdict.statistics import sample
@@ -51,6 +52,13 @@ class Contender:
         return any(run.phase == "search" for run in self.runs)
 
     @property
+    def seconds_per_pass(self) -> float | None:
+        """Of the chosen configuration when it trains alone, the optimizer's own work included."""
+        config = self.chosen and self.chosen.config
+        timed = (run for run in self.runs if run.phase == "timing" and run.config == config)
+        return next(iter(survivors(run.summary.get("seconds_per_pass") for run in timed)), None)
+
+    @property
     def comparable(self) -> dict[str, list[JobRun]]:
         """Those tried at the chosen configuration's length, the best first."""
         steps = self.chosen and self.chosen.workload.steps
@@ -75,6 +83,8 @@ class Contest:
     seeds: list[int]
     """Those that the verdict rests on."""
     contenders: list[Contender]
+    paced_by: str | None = None
+    """The baseline that trains at further lengths."""
     blown_up: frozenset[str] = frozenset()
     """The ids of results that did. Only a verdict looks for them: it takes reading series."""
 
@@ -85,6 +95,9 @@ class Contest:
     @cached_property
     def metrics(self) -> dict[str, Metric]:
         return self.planned.workload.metrics
+
+    def entry(self, label: str | None) -> Contender | None:
+        return next((each for each in self.contenders if each.label == label), None)
 
     def broke(self, run: JobRun) -> bool:
         """It diverged; or it blew up, and the metric has no bound that would contain that."""
@@ -103,6 +116,7 @@ class Contest:
 def contests(plan: Plan, runs: Sequence[JobRun], metric: str | None = None) -> Iterator[Contest]:
     by_entry = grouped(runs, lambda run: (run.workload_index, run.label))
     tuned = plan.spec.tune is not None
+    paced_by = plan.spec.baseline if plan.spec.speedup else None
     for index, planned in enumerate(plan.workloads):
         compared_on = require_metric(planned.workload, metric or planned.metric, "metric")
         metrics = planned.workload.metrics
@@ -110,7 +124,7 @@ def contests(plan: Plan, runs: Sequence[JobRun], metric: str | None = None) -> I
         selected_on = selection_metric(metrics, metrics[planned.metric] if tuned else compared_on)
         entries = [(entry, by_entry.get((index, entry.label), [])) for entry in plan.entries]
         seeds = _completed(plan.seeds_for(planned.workload, "final"), (own for _, own in entries))
-        contest = Contest(index, planned, compared_on, selected_on, tuned, seeds, [])
+        contest = Contest(index, planned, compared_on, selected_on, tuned, seeds, [], paced_by)
         contest.contenders.extend(_contender(contest, entry, own) for entry, own in entries)
         yield contest
 

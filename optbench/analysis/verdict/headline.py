@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from optbench.analysis.reports.wording import counted, gap_text, listed, value_text
+from optbench.analysis.reports.wording import counted, gap_text, listed, ratio_text, value_text
 from optbench.analysis.verdict.contenders import Contest
-from optbench.results.comparison import Pair, Standing, WorkloadComparison
+from optbench.results.comparison import Overall, Pair, Speedup, Standing, WorkloadComparison
 from optbench.results.jobs import LIVE
 
 
@@ -39,7 +39,21 @@ def workload_verdict(
     return f"{_against_leader(contest, leader.label, own)}{aside}."
 
 
-def job_verdict(workloads: list[WorkloadComparison], live: bool) -> str:
+def speedup_verdict(contest: Contest, speedups: list[Speedup]) -> str:
+    """A further sentence, on the best entry but the baseline."""
+    if not speedups or any(run.state in LIVE for run in contest.runs):
+        return ""
+    best = speedups[0]
+    subject = f" The speed-up of {best.label} over {'tuned ' * contest.tuned}{contest.paced_by}"
+    if not any([best.steps.ratio, *best.steps.interval]):
+        return f"{subject} is not known."
+    unit = "tokens" if getattr(contest.planned.workload, "task", None) == "language" else "steps"
+    timed = any([best.seconds.ratio, *best.seconds.interval])
+    in_time = f", and {ratio_text(best.seconds)} in time" if timed else ""
+    return f"{subject} is {ratio_text(best.steps)} in {unit}{in_time}."
+
+
+def job_verdict(workloads: list[WorkloadComparison], ranking: list[Overall], live: bool) -> str:
     if len(workloads) == 1:
         return workloads[0].verdict
     wins = Counter(workload.winner for workload in workloads)
@@ -47,13 +61,23 @@ def job_verdict(workloads: list[WorkloadComparison], live: bool) -> str:
     if not undecided and len(wins) == 1:
         return f"{workloads[0].winner} wins on all {len(workloads)} workloads."
     if not wins:
-        return f"No workload has a winner{' yet' if live else ''}."
+        return f"No workload has a winner{' yet' if live else _best_overall(ranking)}."
     tally = [f"{label} wins on {number}" for label, number in wins.most_common()]
     rest = f", with {undecided} undecided" if undecided else ""
+    rest += "" if live else _best_overall(ranking)
     return (
         f"No entry wins everywhere{' yet' if live else ''}: "
         f"of {len(workloads)} workloads, {listed(tally)}{rest}."
     )
+
+
+def _best_overall(ranking: list[Overall]) -> str:
+    best, *others = ranking
+    if not others or others[0].mean_rank == best.mean_rank:
+        return ""
+    low, high = best.interval
+    doubt = f" ({low:.3g} to {high:.3g})" if low < high else ""
+    return f"; {best.label} has the best mean rank, {best.mean_rank:.3g}{doubt}"
 
 
 def _victor(pair: Pair) -> str | None:

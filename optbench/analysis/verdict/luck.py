@@ -7,11 +7,13 @@ from optbench.analysis.verdict.scores import mean_of_all, scores, survivors
 from optbench.analysis.verdict.statistics import Sample
 from optbench.spec.axes.sampling import size_of
 
-BEST_FEW = 3
+# Three are compared, and four from this budget on, where rounds have drawn the best together.
+LARGE_BUDGET = 16
 # As a share of the range of the best few. benchmarks/verdict.py and searches.py check it.
-LUCK_OF_AN_AXIS = 0.34
-# The range that noise alone gives three values, in standard deviations.
-RANGE_OF_NOISE = 1.7
+LUCK_OF_AN_AXIS = 0.36
+# About the range that noise alone gives them, in standard deviations.
+RANGE_OF_NOISE = 1.8
+GROWTH_WITH_AXES = 0.7
 # Luck falls about as this power of the budget.
 DECLINE = 0.6
 MOST_BUDGET_NEEDED = 1024
@@ -45,16 +47,17 @@ def _luck(contest: Contest, contender: Contender, noise: float, of_logs: bool) -
     tried = contender.comparable.values()
     means = survivors(mean_of_all(scores(runs, contest.metric)) for runs in tried)
     best = [math.log(abs(each)) for each in means if each] if of_logs else means
-    best = best[:BEST_FEW]
+    best = best[: 3 if len(contender.tried) < LARGE_BUDGET else 4]
     if size <= len(contender.tried):  # nothing is untried, so only noise can have misled it
         near = [each for each in best if abs(each - best[0]) <= OUT_OF_REACH * noise]
         return LUCK_OF_AN_AXIS * (max(near, default=0) - min(near, default=0))
     if len(best) < 2:
         return math.inf
-    width = (max(best) - min(best)) * (BEST_FEW - 1) / (len(best) - 1)
+    width = (max(best) - min(best)) * (2 if len(best) == 2 else 1)
     # Each further axis leaves more room between the points, which matters where there is a slope.
     axes = sum(size_of({name: axis}, ()) > 1 for name, axis in space.items())
-    return LUCK_OF_AN_AXIS * (width + (axes - 1) * max(width - RANGE_OF_NOISE * noise, 0))
+    slope = max(width - RANGE_OF_NOISE * noise, 0)
+    return LUCK_OF_AN_AXIS * (width + (math.pow(axes, GROWTH_WITH_AXES) - 1) * slope)
 
 
 def budget_needed(budget: int, luck: float, allowed: float) -> int | None:

@@ -44,7 +44,7 @@ def _cost(
     missed = [math.inf] * (len(contender.results) - len(reached))
     steps = [reached_at[each] for each in reached]
     spent = [_passes_until(reached_at[each], passes.get(each)) for each in reached]
-    typical, pace = finite(median([*spent, *missed])), _seconds_per_pass(contender)
+    typical, pace = finite(median([*spent, *missed])), contender.seconds_per_pass
     return TargetCost(
         reached=len(reached),
         steps=finite(median([*steps, *missed])),
@@ -57,15 +57,6 @@ def _passes_until(step: int, passes: Points | None) -> float:
     if passes is None:
         return PASSES_A_STEP * step
     return float(passes.value[: np.searchsorted(passes.step, step, "right")].sum(dtype=np.float64))
-
-
-def _seconds_per_pass(contender: Contender) -> float | None:
-    paces = (
-        run.summary.get("seconds_per_pass")
-        for run in contender.runs
-        if run.phase == "timing" and run.config == contender.results[0].config
-    )
-    return next(iter(survivors(paces)), None)
 
 
 def profiles(labels: Sequence[str], workloads: Sequence[WorkloadComparison]) -> list[Profile]:

@@ -18,12 +18,18 @@ from optbench.store.reads import results, runs
 
 router = APIRouter(tags=["results"])
 
+MOST_COMPARED_JOBS = 20
+
 RunId = Annotated[str, Path(pattern=runs.RUN_ID)]
 
 
 class ComparisonQuery(Strict):
     metric: Text | None = None
     baseline: Text | None = None
+
+
+class JobsQuery(ComparisonQuery):
+    job: Annotated[list[Text], Field(min_length=1, max_length=MOST_COMPARED_JOBS)]
 
 
 class SeriesQuery(Strict):
@@ -58,6 +64,12 @@ def get_comparison(
 ) -> Comparison:
     """The ranking, the paired differences, the verdict and what weakens it."""
     return results.read_comparison(service.db, job_id, query.metric, query.baseline)
+
+
+@router.get("/comparison")
+def compare_jobs(query: Annotated[JobsQuery, Query()], service: TheService) -> Comparison:
+    """The verdict over several finished jobs, as if they had been one."""
+    return results.read_joint_comparison(service.db, query.job, query.metric, query.baseline)
 
 
 @router.get("/runs")

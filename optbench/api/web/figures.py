@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from optbench.analysis.reports.wording import listed
 from optbench.results.comparison import Comparison
 from optbench.spec.series import leading_series
 
@@ -49,5 +50,10 @@ def figures_for(
         yield Figure("Expected best against tuning budget", own | {"chart": "tuning"})
     if not is_function and any(row.seeds for row in compared.ranking):
         yield Figure(f"{metric} over seeds", own | {"chart": "boxes"})
+    if sizes := [each.varies for each in comparison.transfers if index in each.workloads]:
+        if "lr" in varied:
+            yield Figure(f"{metric} against lr, by {listed(sizes)}", own | {"chart": "transfer"})
+        if compared.pairs:
+            yield Figure(f"The gap as {listed(sizes)} grows", own | {"chart": "gaps"})
     if len(comparison.workloads) > 1 and comparison.profiles:
         yield Figure("Performance profile over all workloads", {"chart": "profiles"})

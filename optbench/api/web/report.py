@@ -38,9 +38,7 @@ class WorkloadSection(NamedTuple):
 def workload_section(db: Database, results: JobResults, index: int) -> WorkloadSection:
     comparison, series_of = results.comparison, series_by_entry(db, results.runs, index)
     compared = comparison.workloads[index]
-    tables = tables_of(compared)
-    if len(comparison.workloads) > 1 and comparison.profiles:
-        tables["Across workloads"] = sections.scores(comparison.profiles)
+    tables = tables_of(compared) | sections.across(comparison)
     names = {name for own in series_of.values() for name in own}
     return WorkloadSection(
         compared,

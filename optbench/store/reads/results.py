@@ -1,6 +1,6 @@
 """What the analysis makes of stored runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from sqlalchemy import exists, func, select
@@ -18,7 +18,7 @@ from optbench.spec.plan import Plan
 from optbench.spec.runs import Configuration, RunSpec
 from optbench.store.chunks import join
 from optbench.store.database import Database
-from optbench.store.errors import NotFound
+from optbench.store.errors import Conflict, NotFound
 from optbench.store.reads.jobs import find_job, plan_of
 from optbench.store.reads.runs import get_run, read_series, remembered_job_runs, series_names
 from optbench.store.tables import LinkRow, RunRow
@@ -42,6 +42,17 @@ def read_comparison(
     db: Database, job_id: str, metric: str | None = None, baseline: str | None = None
 ) -> Comparison:
     return comparison.compare(*read_results(db, job_id), partial(read_series, db), metric, baseline)
+
+
+def read_joint_comparison(
+    db: Database, job_ids: Sequence[str], metric: str | None, baseline: str | None
+) -> Comparison:
+    with db.read() as session:
+        found = [find_job(session, job_id) for job_id in job_ids]
+        if live := next((job for job in found if job.state in LIVE), None):
+            raise Conflict(f"job {live.id} is {live.state}; compare it once it has ended")
+        jobs = {job.id: (plan_of(job), remembered_job_runs(session, job)) for job in found}
+    return comparison.compare_jobs(jobs, partial(read_series, db), metric, baseline)
 
 
 def read_curves(db: Database, job_id: str, query: CurveQuery) -> Curves:
