@@ -107,6 +107,8 @@ def _scion(
         for group in groups_of(params)
         for is_end, norm in norms.items()
     ]
+    for each in (options, *groups):  # The library's momentum is the new gradient's share.
+        each |= {"momentum": 1 - each["momentum"]} if "momentum" in each else {}
     return cls([group for group in groups if group["params"]], **options)
 
 

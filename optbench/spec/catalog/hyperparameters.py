@@ -280,8 +280,7 @@ class Kron(Strict):
 
 class Scion(Strict):
     lr: Rate = 2.5e-4
-    momentum: Annotated[float, Field(gt=0, le=1), NotBoolean] = 0.1
-    """The new gradient's share in the average: 1 − the usual momentum."""
+    momentum: Momentum = 0.9
     scale: Positive = 50.0
     """The radius of hidden matrices and of vectors."""
     sign_scale: Positive = 3000.0

@@ -60,7 +60,9 @@ def shampoo_and_adamw(params, lr, **options):
 
 def scion(params, lr):
     head = {"params": params[4:5], "norm_type": LMONorm.SIGN, "scale": 3000}
-    return pytorch_optimizer.SCION([{"params": [*params[:4], params[5]], "scale": 50}, head], lr)
+    return pytorch_optimizer.SCION(
+        [{"params": [*params[:4], params[5]], "scale": 50}, head], lr, 1 - 0.9
+    )
 
 
 def mars(params, lr=3e-3, weight_decay=0):
