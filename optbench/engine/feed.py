@@ -101,6 +101,10 @@ class Feed:
         count = math.ceil(len(self._held_out[split]) / self._evaluated_at_once)
         return Batches(partial(self.held_out, split), count)
 
+    def stop_reading_ahead(self) -> None:
+        """Left to the garbage collector, the readers would take seconds to end."""
+        self._ahead, self._next_ahead = None, -1
+
     def _split(self, draw: Tensor, seed: int, *position: int) -> list[Piece]:
         parts = draw.split(self._problem.piece or draw.shape[1], dim=1)
         return [

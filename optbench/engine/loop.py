@@ -8,7 +8,6 @@
 Whatever is faster is an accelerator of this loop, and is checked against it.
 """
 
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
@@ -20,9 +19,9 @@ from torch import Tensor, nn
 
 from optbench.engine.checkpoints.snapshots import Snapshots
 from optbench.engine.environment import is_out_of_memory
+from optbench.engine.failures import failure_of
 from optbench.engine.feed import Feed, Piece
 from optbench.engine.optimizers.closures import Passes
-from optbench.engine.optimizers.hints import hint_for
 from optbench.engine.optimizers.hybrid import Optimizers, RefusedClosure, Stepped
 from optbench.engine.randomness import GlobalGenerators, Purpose
 from optbench.logbook import Logbook
@@ -251,10 +250,3 @@ class Run:
         finally:
             for buffers, originals in kept:
                 buffers.update(originals)
-
-
-def failure_of(error: BaseException) -> Outcome:
-    # Where a tensor would become infinite, a Python number raises: that is divergence too.
-    if isinstance(error, OverflowError) or "without overflow" in str(error):
-        return Outcome("diverged", "overflow")
-    return Outcome("failed", "error", "".join(traceback.format_exception(error)) + hint_for(error))

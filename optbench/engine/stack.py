@@ -98,9 +98,17 @@ class Stack:
 
         Raises Restart for runs that must start again, alone and parked.
         """
-        self._feed.sign_of_life, self._held, due = should_pause, {}, 0.0
+        self._feed.sign_of_life, self._held = should_pause, {}
+        try:
+            yield from self._train(should_pause, report_seconds)
+        finally:
+            self._feed.stop_reading_ahead()
+
+    def _train(
+        self, should_pause: Callable[[], bool], report_seconds: float
+    ) -> Iterator[list[RunProgress]]:
         is_new = not self._has_begun and self._begin()
-        ledger = self.training.ledger
+        ledger, due = self.training.ledger, 0.0
         if self._specs[0].timing:
             yield [time_passes(self._advance, ledger, should_pause)]
             return

@@ -30,7 +30,7 @@ class PlainStepper:
             with run.guarded():
                 run.begin_step(done)
                 self._losses[row] = run.differentiate()
-                norms[row] = _norm([p.grad for p in run.params if p.grad is not None])
+                norms[row] = _norm([p.grad for p in run.params if p.grad is not None], run.device)
         return {"train_loss": self._column(self._losses), "grad_norm": self._column(norms)}
 
     def update(self, loss: Tensor) -> Step:
@@ -113,7 +113,9 @@ def flat(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([x.reshape(-1) for x in real]) if real else torch.zeros(1)
 
 
-def _norm(grads: list[Tensor]) -> Tensor:
+def _norm(grads: list[Tensor], device: torch.device) -> Tensor:
     dense = [grad.coalesce().values() if grad.is_sparse else grad.detach() for grad in grads]
+    if not dense:  # An optimizer that steps in the backward pass may have cleared them all.
+        return torch.tensor(torch.nan, device=device)
     norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(dense)))
     return norm

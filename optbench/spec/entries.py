@@ -56,6 +56,7 @@ class EntryGrid:
         with within("name"):
             info = catalog.find("optimizer", catalog.optimizers, entry.name)
         _refuse_unknown_fields(entry.options, info)
+        _require_arguments(entry.options, info)
         takers = _takers(_split(entry.options, info)[0].get("groups"), catalog)
         schemas = [each.hyperparameters for each in (info, *takers.values())]
         grid = Grid(entry.options, list_fields(*schemas, EntryFields, Schedule))
@@ -196,6 +197,16 @@ def _refuse_unknown_fields(written: dict[str, Any], info: OptimizerInfo) -> None
     known = {*info.hyperparameters.model_fields, *EntryFields.model_fields, "label"}
     if typo := next((key for key in written if key not in known), None):
         raise SpecError(typo[:80], unknown("field", typo, known))
+
+
+def _require_arguments(written: dict[str, Any], info: OptimizerInfo) -> None:
+    for name, field in info.hyperparameters.model_fields.items():
+        if field.is_required() and name not in written:
+            raise SpecError(
+                name,
+                f"{info.name} needs it. Give it in the entry or, if it is a class or a function, "
+                "build the optimizer in a function that is marked @optbench.optimizer",
+            )
 
 
 def _axes(candidates: list[Candidate]) -> Space:

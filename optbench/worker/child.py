@@ -26,7 +26,7 @@ from optbench.engine.environment import (
     prepare_process,
     release_host_memory,
 )
-from optbench.engine.loop import failure_of
+from optbench.engine.failures import failure_of
 from optbench.engine.resources import BrokenProblem, Resources
 from optbench.engine.stack import Stack
 from optbench.plugins import Registry

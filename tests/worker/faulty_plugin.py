@@ -22,6 +22,8 @@ class Faulty(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self):
         (group,) = self.param_groups
+        if group["fault"] == "hidden_state":
+            self.endless = (None for _ in iter(int, 1))  # which nothing can pickle
         for p in group["params"]:
             state = self.state[p]
             state["step"] = state.get("step", 0) + 1

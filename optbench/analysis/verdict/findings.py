@@ -1,6 +1,7 @@
 """The audit: what a careful referee would ask about a comparison, and the mend for each."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,8 +28,8 @@ EDGE = 0.1
 # Still improving: on most seeds, the loss fell by this share in the last fifth of the budget.
 LATE_GAIN = 0.02
 CALM_IT = "Try lower rates, a warm-up or `clip_grad_norm`."
-# Follows the error of a constructor that could not be called, and comes before some code.
-WRAP_HINT = "\n\nTo wrap it:"
+# Between a run's traceback and the trainer's advice on it.
+BEFORE_HINT = re.compile(r"\n\n(?:To mend it:\n|(?=To wrap it:))")
 
 
 def findings(contest: Contest, pairs: list[Pair], read: ReadSeries) -> list[Finding]:
@@ -60,9 +61,9 @@ def _failed(contest: Contest) -> Iterator[Finding]:
 
 def _diagnosis(run: JobRun) -> tuple[str, str]:
     """The last line of its error, and the mend."""
-    error, hint, code = (run.error or "").partition(WRAP_HINT)
+    error, *hint = BEFORE_HINT.split(run.error or "", 1)
     cause = error.strip().rpartition("\n")[2][:300]
-    return cause, (hint + code).strip() or "Mend the cause, then retry the job."
+    return cause, "".join(hint).strip() or "Mend the cause, then retry the job."
 
 
 def _cancelled(contest: Contest) -> Iterator[Finding]:

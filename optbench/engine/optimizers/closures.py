@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from optbench.engine.optimizers.hints import CREATE_GRAPH
+from optbench.engine.failures import CREATE_GRAPH
 
 Gradients = Sequence[Tensor | None]
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, get_args
 from torch import nn
 from torch.optim import Optimizer
 
+from optbench.engine.failures import ask_for_wrapper
 from optbench.engine.feed import Feed
-from optbench.engine.optimizers.hints import ask_for_wrapper
 from optbench.engine.optimizers.library import library_class
 from optbench.plugins import Registry
 from optbench.spec.catalog.optimizers import OPTIMIZERS
