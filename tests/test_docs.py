@@ -65,7 +65,7 @@ def test_the_tutorial_can_be_followed(tmp_path):
 
 def test_every_spec_in_the_docs_is_valid():
     # Those of plugins and of data files have tests of their own.
-    pages = [page for page in PAGES if page.name not in ("plugins.md", "data.md")]
+    pages = [page for page in PAGES if page.name not in ("plugins.md", "problems.md", "data.md")]
     specs = [read_document(block.encode()) for page in pages for block in blocks(page, "yaml")]
     whole = [spec for spec in specs if "workload" in spec and "optimizers" in spec]
     assert len(whole) >= 3

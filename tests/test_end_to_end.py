@@ -1,5 +1,7 @@
 """Jobs through HTTP, Postgres, Redis and two worker processes."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ VARIANTS = [
     "unbounded_backtracking",
     "uncapped_backtracking",
 ]
+SIGNUM = Path(__file__).parents[1] / "examples" / "plugins" / "signum.py"
 QUARTIC = {"function": "quartic", "start": [0.1, 15]}
 
 
@@ -20,7 +23,7 @@ def http(tmp_path_factory, postgres, redis_server):
     urls = {"database_url": postgres.new_database(), "broker_url": redis_server.url}
     with Deployment(folder, **urls) as deployment:
         for _ in range(2):
-            deployment.start("worker", "--device", "cpu", "--slots", 1)
+            deployment.start("worker", "--device", "cpu", "--slots", 1, "--plugin", SIGNUM)
         deployment.serve()
         with deployment.http(deployment.token("owner")) as client:
             wait_for(lambda: len(client.get("/v1/workers").json()["items"]) == 2)
@@ -89,7 +92,9 @@ def test_the_armijo_papers_figures_come_back_digit_for_digit(
 def test_lenet_learns_cifar10_in_stacks_and_can_be_watched(http, real_data):
     workload = {"model": "lenet", "dataset": {"name": "cifar10", "test_size": 1000}, "epochs": 1}
     optimizers = [{"name": name, "lr": [3e-3, 1e-3]} for name in ("autosgm", "adam")]
-    job = submit(http, workload, optimizers)
+    job = submit(
+        http, workload, [*optimizers, "two_way_backtracking", {"name": "Signum", "lr": 3e-4}]
+    )
 
     def seen_in_training():
         curves = http.get(f"/v1/jobs/{job['id']}/curves?series=lr").json()["curves"]
@@ -99,8 +104,12 @@ def test_lenet_learns_cifar10_in_stacks_and_can_be_watched(http, real_data):
     assert finished(http, job)["state"] == "succeeded"
     for run in runs_of(http, job):
         assert run["summary"]["test_accuracy"] > 0.3
-        assert run["cost"] == {"forward": 351, "backward": 351}
-        assert max(run["environment"]["stack_widths"]) > 1
+        assert run["cost"] == {"forward": 351 + sum(series(http, run, "trials")), "backward": 351}
+        assert run["environment"]["passes"] == "kernels"
+        assert max(run["environment"]["stack_widths"]) > 1 or run["label"] not in (
+            "autosgm",
+            "adam",
+        )
 
 
 def test_resnet50_learns_with_autosgm_and_with_a_line_search(http, real_data):

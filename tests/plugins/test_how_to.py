@@ -76,3 +76,15 @@ def test_the_marked_function_is_offered_with_its_signature(write):
 def test_the_loop_of_ones_own_fits_its_data():
     exec(block("optimizers.md", "python"), namespace := {})
     assert namespace["loss"]().item() < 1e-6
+
+
+def test_the_problem_of_the_docs_is_judged_by_its_own_metric(write, tmp_path):
+    spec, plugin = (
+        write(f"sine.{end}", block("problems.md", kind))
+        for end, kind in [("yaml", "yaml"), ("py", "python")]
+    )
+
+    done = Deployment(tmp_path).run("run", spec, "--plugin", plugin)
+
+    assert done.returncode == 0, done.stderr
+    assert "adam beats sgd in test worst" in " ".join(done.stdout.split())

@@ -27,7 +27,7 @@ from torch.utils.hooks import RemovableHandle
 
 from optbench.plugins.importer import is_plugin_code
 
-# Besides these, a snapshot may name only classes from a plugin or from its optimizers' libraries.
+# Besides these, a snapshot may name only enums, and classes from a plugin or its run's libraries.
 _PLAIN_DATA = {
     "builtins": {"bytearray", "complex", "dict", "float", "int", "list", "range", "set", "slice"},
     "collections": {"Counter", "OrderedDict", "defaultdict", "deque"},
@@ -183,7 +183,9 @@ def _unpickled(data: bytes, resolve: Callable[[Any], Any], libraries: set[str]) 
                 return super().find_class(module, name)
             found = getattr(sys.modules.get(module), name, None)
             if isinstance(found, type) and (
-                _library(found) in libraries or is_plugin_code(sys.modules.get(found.__module__))
+                _library(found) in libraries
+                or is_plugin_code(sys.modules.get(found.__module__))
+                or issubclass(found, Enum)
             ):
                 return found
             raise pickle.UnpicklingError(f"a run's state may not hold {module}.{name}")
