@@ -13,7 +13,7 @@ from unittest import mock
 import torch
 
 from benchmarks.training.gradients import error_against_baseline
-from benchmarks.training.networks import resnet
+from benchmarks.training.networks import network
 from benchmarks.training.rows import Sweep
 from benchmarks.training.sides import PLUGINS, Pool, Server, Timing, running_server
 from optbench.optim import AutoSGM
@@ -135,7 +135,7 @@ def quartic(server: Server, repeats: int) -> Contest:
 
 def optimizer_step(repeats: int) -> Contest:
     def timer(optimizer_class: Callable[..., torch.optim.Optimizer]) -> Timer:
-        parameters = [*resnet(50, (3, 32, 32), 10).parameters()]
+        parameters = [*network("resnet50", (3, 32, 32), 10).parameters()]
         for parameter in parameters:
             parameter.grad = torch.randn_like(parameter)
         optimizer = optimizer_class(parameters)

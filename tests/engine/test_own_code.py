@@ -226,6 +226,13 @@ class TestOptimizers:
 
             assert_same_run(bench.train(runs, 4)[1], model, plain_loop(model, loss, adamw, muon))
 
+    def test_one_optimizers_further_passes_do_not_reach_the_other_of_a_hybrid(self, bench):
+        workload, beside = MINI_BATCH | {"steps": 1}, {"groups": {"bias": SGD}}
+        hybrid = one(bench, workload, {"name": "sam", "lr": 0.1, "rho": 1, **beside})
+
+        assert hybrid.last.backward == 2
+        torch.testing.assert_close(hybrid.weights[-10:], one(bench, workload).weights[-10:])
+
     def test_a_value_that_a_role_could_not_have_is_refused(self, bench):
         entry = {"name": "Probes", "groups": {"head": {"radius": 1}}}
         assert "keeps no radius for each group" in one(bench, MINI_BATCH, entry).last.outcome.error

@@ -127,9 +127,14 @@ class Optimizers:
         self._clip()
         first, forward, backward = self.parts[0], 0, self._hessian_products
         before = dict(first.param_groups[0])
+        # Those with a closure go first, before any weight has moved. Each starts from the step's
+        # own gradients, whatever passes another has asked for.
+        order = sorted(range(len(self.parts)), key=lambda place: not self._arguments[place])
+        grads = {at: [(p, p.grad) for *_, p in self._planned[at].members] for at in order[1:]}
         with torch.enable_grad():
-            # Those without a closure go first: another's further passes replace the gradients.
-            for place in sorted(range(len(self.parts)), key=lambda at: bool(self._arguments[at])):
+            for place in order:
+                for p, grad in grads.get(place, ()):
+                    p.grad = grad
                 if not (self.takes_closure and self._arguments[place]):
                     self.parts[place].step()
                     continue
