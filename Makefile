@@ -3,7 +3,7 @@ DEVICE ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo install test test-gpu lint docs bench up down
+.PHONY: demo install test test-gpu lint docs golden bench up down
 
 demo: install
 	$(BIN)/optbench run examples/demo.yaml
@@ -24,6 +24,9 @@ lint: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/python docs/make_reference.py > docs/reference.md
+
+golden: .venv/installed-dev
+	$(BIN)/python -m tests.golden
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.training --device $(DEVICE)

@@ -43,7 +43,11 @@ WORKERS_IN_A_PROCESS = 10
 LEASE_SECONDS = 30
 JOINING_SECONDS = 10
 INVENTORY = Inventory(
-    device_type="cpu", fingerprint="simulated", environment={"hardware": "none"}, plugins=Plugins()
+    device_type="cpu",
+    fingerprint="simulated",
+    revisions={},
+    environment={"hardware": "none"},
+    plugins=Plugins(),
 )
 
 

@@ -8,7 +8,7 @@ from fastapi_offline import FastAPIOffline
 
 from optbench.api import errors
 from optbench.api.dependencies import note_caller
-from optbench.api.routes import admin, events, exports, jobs, probes, results, team
+from optbench.api.routes import admin, bundles, events, exports, jobs, probes, results, team
 from optbench.api.turns import IN_TURN, Turns
 from optbench.api.web.site import mount_pages
 from optbench.results.jobs import ErrorDocument
@@ -34,7 +34,7 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(note_caller), IN_TURN],
         responses={"default": refusal},
     )
-    for routes in (jobs, events, results, exports, team, admin):
+    for routes in (jobs, bundles, events, results, exports, team, admin):
         v1.include_router(routes.router)
     app.include_router(v1)
     app.include_router(probes.router)

@@ -49,13 +49,17 @@ def train_spec(
     plugins: Sequence[Path],
     device: str | None,
     stop_signal: Callable[[], Event],
+    root: Path | None = None,
 ) -> "Report | None":
-    """None when it was stopped. `stop_signal` is called once there is something to lose."""
+    """None when it was stopped. `stop_signal` is called once there is something to lose.
+
+    `root` is a temporary folder that holds some of the plugins.
+    """
     asked = spec.document.get("device") if isinstance(spec.document, dict) else None
     devices = choose_devices([device] if device else [asked] if asked in ("cpu", "cuda") else [])
     if device and asked in ("cpu", "cuda"):
         spec.document["device"] = device.partition(":")[0]
-    trainers = start_trainers(settings, devices, plugins)
+    trainers = start_trainers(settings, devices, plugins, root)
     try:
         return _train(settings, spec, trainers, stop_signal)
     finally:

@@ -36,9 +36,9 @@ def run(spec: Spec, *, plugins: Iterable[Plugin] = (), device: str | None = None
     try:
         settings = read_settings()
         with TemporaryDirectory(prefix="optbench-") as scratch:
-            files = _files(plugins, Path(scratch).resolve())
+            files = _files(plugins, root := Path(scratch).resolve())
             written = _written(spec, settings)
-            report = train_spec(settings, written, files, device, threading.Event)
+            report = train_spec(settings, written, files, device, threading.Event, root)
     except SpecError as error:
         faults = [ErrorDocument.Fault(**fault._asdict()) for fault in error.faults]
         raise Invalid(str(error), 422, faults) from None

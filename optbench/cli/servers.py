@@ -26,12 +26,15 @@ from optbench.worker.trainer import start_trainers
 log = logging.getLogger(__name__)
 
 
-def serve_api(host: str, port: int, workers: int | None, plugins: Sequence[Path]) -> None:
+def serve_api(
+    host: str, port: int, workers: int | None, plugins: Sequence[Path], accepts_code: bool
+) -> None:
     settings, stopping = read_settings(), stop_on_signals()
     trains = settings.is_embedded if workers is None else workers > 0
-    if plugins and not trains:
+    if (plugins or accepts_code) and not trains:
         raise SpecError(
-            "--plugin", "plugins load in trainers: give it to `optbench worker`, or add --workers"
+            "--plugin" if plugins else "--accept-code",
+            "plugins load in trainers: give it to `optbench worker`, or add --workers",
         )
     _log_to_stderr()
     trainers = start_trainers(settings, choose_devices(slots=workers) if trains else [], plugins)
@@ -45,7 +48,9 @@ def serve_api(host: str, port: int, workers: int | None, plugins: Sequence[Path]
     socket = config.bind_socket()
     with ExitStack() as stack:
         if trainers:
-            stack.enter_context(Worker(service, trainers)).wait_until_ready()
+            stack.enter_context(
+                Worker(service, trainers, accepts_code=accepts_code)
+            ).wait_until_ready()
         else:
             threading.Thread(target=_outlive_workers, args=[service], daemon=True).start()
         if settings.is_embedded:
@@ -61,13 +66,17 @@ def serve_api(host: str, port: int, workers: int | None, plugins: Sequence[Path]
 
 
 def work(
-    devices: Sequence[str], slots: int | None, plugins: Sequence[Path], until_idle: float | None
+    devices: Sequence[str],
+    slots: int | None,
+    plugins: Sequence[Path],
+    accepts_code: bool,
+    until_idle: float | None,
 ) -> None:
     settings, stopping = read_settings(), stop_on_signals()
     _log_to_stderr()
     trainers = start_trainers(settings, choose_devices(devices, slots), plugins)
     service = patiently(lambda: Service.open(settings), stopping, seconds_when_stopping=0)
-    with Worker(service, trainers) as worker:
+    with Worker(service, trainers, accepts_code=accepts_code) as worker:
         log.info("Training as %s", ", ".join(worker.slot_names))
         while not stopping.wait(until_idle and POLL_SECONDS):
             if until_idle and worker.has_idled(until_idle):

@@ -1,9 +1,11 @@
 """Submitting a job to the queue, and following it there."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from optbench.analysis.reports.wording import counted, listed
 from optbench.cli import output
 from optbench.cli.connection import names_a_server
 from optbench.cli.data_files import Uploader, may_lie_in_data
@@ -16,7 +18,11 @@ from optbench.spec.job import require_mapping
 from optbench.spec.limits import Limits
 
 
-def submit_spec(client: Client, spec: Spec) -> Job:
+def submit_spec(client: Client, spec: Spec, plugins: Sequence[Path]) -> Job:
+    if plugins:  # first, as the spec is checked with them before any data is uploaded
+        sent = client.send_code(plugins)
+        output.note(f"Sent {counted(len(sent.files), 'file')}: {listed(sent.files)}.")
+        spec = spec._replace(document=require_mapping(spec.document) | {"bundle": sent.id})
     document = Uploader(partial(_look, client, spec.document), partial(_add, client)).resolve(spec)
     return client.submit(require_mapping(document))  # the client would take text for a path
 

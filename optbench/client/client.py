@@ -1,5 +1,6 @@
 """The entry point: a server's jobs, runs and catalogue."""
 
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
@@ -9,11 +10,18 @@ import httpx2
 from optbench.client.access import connect
 from optbench.client.connection import SLOW, Connection, only_once, route
 from optbench.client.deletions import PendingDeletion
-from optbench.client.files import FilePath, Spec, dataset_name, spec_bytes, upload_format
+from optbench.client.files import (
+    FilePath,
+    Spec,
+    bundle_parts,
+    dataset_name,
+    spec_bytes,
+    upload_format,
+)
 from optbench.client.jobs import Job
 from optbench.client.results import Items, Leaderboard, Series
 from optbench.results.admin import Period, Usage
-from optbench.results.catalog import Listing
+from optbench.results.catalog import Listing, SentBundle
 from optbench.results.fleet import Queue, Worker
 from optbench.results.jobs import JobState, Page, Run, RunState, TrainedWorkload
 from optbench.spec.catalog.datasets import DatasetInfo
@@ -55,16 +63,31 @@ class Client:
     def close(self) -> None:
         self._server.http.close()
 
-    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Job:
-        """Queue a JSON or YAML file, or a dict. A repeat with the same key gives the same job."""
-        headers = only_once(idempotency_key)
+    def submit(
+        self, spec: Spec, *, plugins: Sequence[FilePath] = (), idempotency_key: str | None = None
+    ) -> Job:
+        """Queue a JSON or YAML file, or a dict. A repeat with the same key gives the same job.
+
+        `plugins` are files or folders of your own code, which are sent with it.
+        """
+        request = self._request(spec, plugins) | {"headers": only_once(idempotency_key)}
+        return self._server.post(Job, route("jobs"), repeatable=True, **request)
+
+    def plan(self, spec: Spec, *, plugins: Sequence[FilePath] = ()) -> Plan:
+        """Check a spec and say what it would run, without running it."""
+        request = self._request(spec, plugins)
+        return self._server.post(Plan, route("plans"), repeatable=True, **request)
+
+    def send_code(self, plugins: Sequence[FilePath]) -> SentBundle:
+        """Send files or folders, for specs to name as their `bundle`. A worker loads them first."""
+        parts = bundle_parts(plugins, self.catalog().limits)
         return self._server.post(
-            Job, route("jobs"), repeatable=True, content=spec_bytes(spec), headers=headers
+            SentBundle, route("bundles"), repeatable=True, files=parts, timeout=SLOW
         )
 
-    def plan(self, spec: Spec) -> Plan:
-        """Check a spec and say what it would run, without running it."""
-        return self._server.post(Plan, route("plans"), repeatable=True, content=spec_bytes(spec))
+    def save_code(self, bundle: str, path: FilePath) -> Path:
+        """Write a zip of exactly the files that were sent with a job."""
+        return self._server.download(route("bundles", bundle), path)
 
     def job(self, job_id: str) -> Job:
         """The start of an id will do."""
@@ -203,3 +226,10 @@ class Client:
 
         # A name keeps its content, so a repeat changes nothing.
         return self._server.parse(DatasetInfo, self._server.persist(send))
+
+    def _request(self, spec: Spec, plugins: Sequence[FilePath]) -> dict[str, Any]:
+        content = spec_bytes(spec)
+        return {
+            "content": content,
+            "params": {"bundle": self.send_code(plugins).id} if plugins else {},
+        }

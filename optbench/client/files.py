@@ -3,15 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from optbench.bundles.selection import pack
 from optbench.client.errors import Invalid
 from optbench.results.exports import SUFFIXES
 from optbench.results.jobs import JobRun
 from optbench.spec.catalog.datasets import FORMATS
 from optbench.spec.errors import SpecError
+from optbench.spec.limits import Limits
 from optbench.spec.suffixes import format_by_suffix
 
 FilePath = str | os.PathLike[str]
@@ -23,6 +25,23 @@ def spec_bytes(spec: Spec) -> bytes:
     if isinstance(spec, str | os.PathLike):
         return Path(spec).expanduser().read_bytes()
     return as_json(spec)
+
+
+def bundle_parts(
+    plugins: Sequence[FilePath], limits: Limits
+) -> list[tuple[str, tuple[str, bytes]]]:
+    """The parts of the form that sends these files and folders."""
+    if isinstance(plugins, str) or not all(isinstance(each, str | os.PathLike) for each in plugins):
+        raise Invalid(
+            "plugins: give a list of files or folders; only `optbench.run` takes a class", 422
+        )
+    try:
+        bundle = pack([Path(each).expanduser() for each in plugins], limits)
+    except SpecError as error:
+        raise Invalid(str(error), 422) from None
+    others = sorted(bundle.files.keys() - bundle.plugins)
+    roles = dict.fromkeys(bundle.plugins, "plugin") | dict.fromkeys(others, "file")
+    return [(role, (name, bundle.files[name])) for name, role in roles.items()]
 
 
 def as_json(value: Any) -> bytes:

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import hashlib
 import os
 import platform
 import re
@@ -15,10 +14,8 @@ import llvmlite
 import torch
 from pydantic import JsonValue
 
-import optbench
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 
-TRAINING_PACKAGES = ("datasets", "engine", "kernels", "models", "optim", "plugins", "problems")
 LEAST_FREE_SHARE = 0.1
 KEPT_FREE_BYTES = 2**27
 
@@ -83,22 +80,6 @@ def environment(device: str) -> dict[str, JsonValue]:
     else:
         described["llvmlite"] = llvmlite.__version__
     return described | _optimizer_libraries()
-
-
-def fingerprint(device: str) -> str:
-    """Equal on two trainers only if one may continue, or stand in for, the other's runs."""
-    root = Path(optbench.__file__).parent
-    sources = sorted(path for name in TRAINING_PACKAGES for path in (root / name).rglob("*.py"))
-    # These decide a model's layers and a formula's value, though they import no torch.
-    sources += [
-        root / "spec/catalog" / name for name in ("expression.py", "models.py", "surfaces.py")
-    ]
-    digest = hashlib.sha256()
-    for path in sources:
-        digest.update(f"{path.relative_to(root).as_posix()}\0{path.read_text('utf-8')}\0".encode())
-    release = torch.__version__.partition("+")[0]
-    digest.update(repr((release, torch.device(device).type, _optimizer_libraries())).encode())
-    return digest.hexdigest()[:16]
 
 
 def probe_gpus(wanted: Collection[str]) -> dict[str, dict[str, str]]:

@@ -31,6 +31,10 @@ class Resources:
         """Forget whatever runs have left in the plugins' globals and classes."""
         self.plugins = self.plugins.again()
 
+    def forget_problem(self) -> None:
+        """So that the next run makes it afresh, from its files as they are then."""
+        self._latest = {key: x for key, x in self._latest.items() if not isinstance(x, Problem)}
+
     def apart(self) -> "Resources":
         """With plugins that no other run will touch."""
         private = Resources(self.folders, self.plugins.again(), self.accelerates)

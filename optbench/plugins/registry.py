@@ -149,9 +149,9 @@ class Registry:
             self._datasets[mark.name] = raw
             return
         signature = Signature.of(factory, mark.kind)
-        entry = PluginEntry(
-            name=mark.name, source=source, summary=summary, options=signature.schema()
-        )
+        # A default may come from a file, and a spec is filled in with it.
+        source = digest([source, options := signature.schema()])
+        entry = PluginEntry(name=mark.name, source=source, summary=summary, options=options)
         if mark.kind == "optimizer":
             self._description.optimizers.append(entry)
             self._optimizers[mark.name] = signature

@@ -21,6 +21,12 @@ class Upload(UploadOptions):
         return UploadOptions(**self.model_dump(exclude={"name"}))
 
 
+class SentBundle(BaseModel):
+    id: str = Field(description="What a job names as its `bundle`.")
+    files: list[str] = Field(description="Those that were kept: the private ones are not.")
+    offers: list[str] = Field(description="The names that a job with it can use.")
+
+
 class Listed(BaseModel):
     name: str
     summary: str

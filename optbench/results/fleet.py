@@ -15,7 +15,7 @@ class Inventory(BaseModel):
 
     device_type: DeviceType
     fingerprint: str
-    revisions: dict[str, str] = Field(default_factory=dict)
+    revisions: dict[str, str]
     """What the fingerprint is the hash of, by part."""
     environment: dict[str, Any]
     plugins: Plugins

@@ -53,6 +53,7 @@ class Job(BaseModel):
     tags: list[str]
     priority: Priority
     device: DeviceType | None = Field(description="Unknown until a worker is there for it.")
+    bundle: str | None = Field(None, description="The id of the code that was sent with it.")
     device_seconds: float
     created_at: datetime
     started_at: datetime | None

@@ -24,7 +24,8 @@ from optbench.store.tables import DeploymentRow
 CHECKPOINTS = "checkpoints"
 UPLOADS = "uploads"
 WEIGHTS = "weights"
-FOLDERS = (CHECKPOINTS, UPLOADS, WEIGHTS)
+BUNDLES = "bundles"
+FOLDERS = (CHECKPOINTS, UPLOADS, WEIGHTS, BUNDLES)
 
 PIECE_BYTES = 4 * 2**20
 
@@ -155,6 +156,10 @@ def open_artifacts(db: Database, settings: Settings) -> Artifacts:
         )
     artifacts.make_folders()
     return artifacts
+
+
+def bundle_key(bundle_id: str) -> str:
+    return f"{BUNDLES}/{bundle_id}.zip"
 
 
 def upload_key(content: str) -> str:

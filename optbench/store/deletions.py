@@ -18,12 +18,12 @@ from optbench.results.admin import (
 from optbench.spec.errors import SpecError
 from optbench.spec.fields import digest
 from optbench.store.accounts.users import Caller
-from optbench.store.artifacts import Artifacts, upload_key
+from optbench.store.artifacts import Artifacts, bundle_key, upload_key
 from optbench.store.database import Database, batches, now
 from optbench.store.errors import Conflict, Forbidden, NotFound
 from optbench.store.queue.control import delete_job, own_job
 from optbench.store.reads.jobs import JobFilter, matching_ids
-from optbench.store.tables import IS_LIVE, JobRow, LinkRow, MarkRow, UploadRow
+from optbench.store.tables import IS_LIVE, BundleRow, JobRow, LinkRow, MarkRow, UploadRow
 
 # Few enough that a bucket deletes them before the queue misses its lock.
 FILES_AT_ONCE = 20
@@ -52,8 +52,21 @@ def _uploads(session: Session) -> Iterator[StoredFile]:
         yield StoredFile(row, upload_key(row.info["content"]), shown, row.name in used)
 
 
+def _bundles(session: Session) -> Iterator[StoredFile]:
+    used = set(session.scalars(select(JobRow.bundle).where(JobRow.bundle.is_not(None)).distinct()))
+    for row in session.scalars(select(BundleRow).order_by(BundleRow.sent_at)):
+        shown = Deletable(
+            kind="bundle",
+            id=row.id,
+            description=f"{row.size:,} bytes of code",
+            owner=row.owner,
+            created_at=row.sent_at,
+        )
+        yield StoredFile(row, bundle_key(row.id), shown, row.id in used)
+
+
 # Each lists every file of its kind, used or not.
-FILE_KINDS: list[Callable[[Session], Iterator[StoredFile]]] = [_uploads]
+FILE_KINDS: list[Callable[[Session], Iterator[StoredFile]]] = [_uploads, _bundles]
 
 
 def delete_jobs(db: Database, caller: Caller, asked: JobDeletion) -> Deletion:

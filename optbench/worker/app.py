@@ -14,9 +14,11 @@ from celery.signals import before_task_publish
 from optbench.broker import TRAIN_TASK
 from optbench.service import Service
 from optbench.store.database import OUTAGES
+from optbench.store.queue.edits import follow_edits
 from optbench.store.queue.parking import unpark_stranded
 from optbench.store.queue.slots import SlotIdentity, check_out, names_of
 from optbench.store.queue.upkeep import end_frozen_transactions, end_lapsed, repin_jobs, sweep
+from optbench.worker.bundle_trainers import BundleTrainers
 from optbench.worker.cores import Cores
 from optbench.worker.devices import take_seat
 from optbench.worker.presence import Presence
@@ -24,6 +26,7 @@ from optbench.worker.slot import Slot
 from optbench.worker.trainer import Trainer, TrainerDied
 
 POLL_SECONDS = 1.0
+INSPECTION_POLL_SECONDS = 0.2
 LISTEN_AGAIN_SECONDS = 0.1
 LAPSE_CHECKS_PER_LEASE = 6
 # Long enough for a living holder to find that the database is back, and renew its lease.
@@ -40,12 +43,18 @@ class Worker:
     """Trains from entry to exit. On exit, it checkpoints first."""
 
     def __init__(
-        self, service: Service, trainers: Sequence[Trainer], only_job: str | None = None
+        self,
+        service: Service,
+        trainers: Sequence[Trainer],
+        only_job: str | None = None,
+        accepts_code: bool = False,
     ) -> None:
         self._service, self._only_job = service, only_job
         self._name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self._stopping = threading.Event()
         self._cores = Cores(len(trainers))
+        setups = [trainer.setup for trainer in trainers]
+        self._sent = BundleTrainers(service, setups, self._stopping) if accepts_code else None
         self._slots = [self._make_slot(index, trainer) for index, trainer in enumerate(trainers)]
         self._bells = [threading.Event() for _ in trainers]
         self._failure: TrainerDied | None = None
@@ -61,6 +70,9 @@ class Worker:
         self._repeat(partial(unpark_stranded, db), lease / LAPSE_CHECKS_PER_LEASE)
         self._repeat(partial(end_frozen_transactions, db), lease / 2)
         self._repeat(partial(repin_jobs, db), lease / 2)
+        self._repeat(partial(follow_edits, db, settings), lease / LAPSE_CHECKS_PER_LEASE)
+        if self._sent:
+            self._repeat(self._sent.look_for_inspections, INSPECTION_POLL_SECONDS)
         keep_seconds = settings.keep_checkpoint_days * 86_400
         self._repeat(
             partial(sweep, db, self._service.artifacts, keep_seconds), 2 * settings.slice_seconds
@@ -76,6 +88,8 @@ class Worker:
             with slot.turn, suppress(*OUTAGES):
                 slot.trainer.kill()
                 check_out(self._service.db, slot.presence.identity.name)
+        if self._sent:
+            self._sent.close()
 
     @property
     def slot_names(self) -> list[str]:
@@ -103,7 +117,7 @@ class Worker:
         )
         presence = Presence(self._service, identity)
         seat = partial(take_seat, settings, trainer.setup.seat)
-        return Slot(self._service, presence, trainer, self._cores, self._stopping, seat)
+        return Slot(self._service, presence, trainer, self._cores, self._stopping, seat, self._sent)
 
     def _consume(self) -> None:
         celery = self._service.celery

@@ -10,29 +10,46 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 
+import torch
 from safetensors import SafetensorError
 
 from optbench.datasets import DataUnavailable, Folders
 from optbench.engine.checkpoints.states import Restart
 from optbench.engine.environment import (
+    clear,
     device_obstacle,
     environment,
-    fingerprint,
     is_out_of_memory,
     prepare_process,
     release_host_memory,
 )
 from optbench.engine.failures import failure_of
+from optbench.engine.fingerprint import fingerprint, revisions, torch_settings
+from optbench.engine.inputs import RunInputs
 from optbench.engine.resources import BrokenProblem, Resources
 from optbench.engine.stack import Stack
 from optbench.plugins import Registry
 from optbench.results.fleet import Inventory
+from optbench.results.inputs import Inputs
 from optbench.results.progress import RunProgress
-from optbench.worker.messages import Failed, Inspect, Pause, Paused, Report, Setup, Train
+from optbench.spec.catalog.plugins import Plugins
+from optbench.worker.messages import (
+    Check,
+    Failed,
+    Inspect,
+    Pause,
+    Paused,
+    Report,
+    Rest,
+    Setup,
+    Train,
+)
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +58,8 @@ class Child:
     def __init__(self, parent: Connection, setup: Setup) -> None:
         self._parent, self._device = parent, setup.device
         self._folders = Folders(setup.data_dir, setup.downloads, setup.uploads)
-        self._plugin_files, self._accelerates = setup.plugin_files, setup.accelerates
-        self._requests: SimpleQueue[Inspect | Train] = SimpleQueue()
+        self._setup = setup
+        self._requests: SimpleQueue[Inspect | Check | Train | Rest] = SimpleQueue()
         self._pause_asked = False
         self._spoke_at = 0.0
         self._stack: Stack | None = None
@@ -52,17 +69,33 @@ class Child:
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         prepare_process()
-        resources = Resources(self._folders, Registry.load(self._plugin_files), self._accelerates)
+        setup = self._setup
+        if setup.root and setup.is_bundle:
+            os.chdir(setup.root)
+        plugins = Registry.load(setup.plugin_files, setup.root)
+        resources = Resources(self._folders, plugins, setup.accelerates)
         inventory = Inventory(
             device_type="cpu" if self._device == "cpu" else "cuda",
-            fingerprint=fingerprint(self._device),
+            revisions=(parts := revisions(self._device)),
+            fingerprint=fingerprint(parts),
             environment=environment(self._device),
-            plugins=resources.plugins.describe(),
+            plugins=plugins.describe(),
         )
+        inputs, settings = RunInputs(resources, parts["loop"]), torch_settings()
         while True:
             request = self._requests.get()
-            if isinstance(request, Train):
-                self._parent.send(ending := self._attempt(request, resources))
+            if isinstance(request, Check):
+                self._parent.send(_checked(request, inventory.plugins, inputs))
+            elif isinstance(request, Rest):
+                self._stack = None
+                clear(torch.device(self._device))
+            elif isinstance(request, Train):
+                if not request.runs[0].plugins and torch_settings() != settings:
+                    self._parent.send(Failed("outdated", "A plugin has changed torch's settings."))
+                    continue
+                if isinstance(ending := self._attempt(request, resources), Paused):
+                    ending = replace(ending, inputs=inputs.of(request.runs))
+                self._parent.send(ending)
                 if isinstance(ending, Paused) and self._stack is None:
                     release_host_memory()  # or an idle worker would sit on a large model's
             elif request.notice_edits and resources.plugins.is_stale():
@@ -149,6 +182,15 @@ class Child:
         return self._pause_asked
 
 
+def _checked(request: Check, plugins: Plugins, inputs: RunInputs) -> Inputs | Failed:
+    if any(run.plugins - plugins.sources for run in request.runs):
+        why = "\n".join(plugins.broken.values()) or "Its libraries or its data have changed."
+        return Failed("error", f"The code is not as it was when it was sent; send it again. {why}")
+    if request.new_for_job and inputs.is_outdated(request.new_for_job):
+        return Failed("outdated", "A plugin has changed, or something that it reads.")
+    return inputs.present(request.runs, request.names)
+
+
 def _written(write: Callable[[int, Path], None], rows: list[int], like: Path) -> dict[int, Path]:
     """A file for each row, or none where the disk is full."""
     paths = {row: like.with_stem(f"{like.stem}-{row}") for row in rows}
@@ -167,4 +209,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     connection = Connection(int(sys.argv[1]))
     with suppress(ConnectionError, EOFError):
+        if not connection.poll():  # A spare has time for what each optimizer's constructor imports.
+            import_module("torch._dynamo")
         Child(connection, connection.recv()).serve()

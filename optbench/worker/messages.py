@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -22,6 +23,10 @@ class Setup:
     downloads: Path
     uploads: Path
     accelerates: bool = True
+    root: Path | None = None
+    """The folder that plugins were copied to, whose own name must not matter."""
+    is_bundle: bool = False
+    """Whether that is a bundle's, and so the folder to work in."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,21 @@ class Inspect:
     notice_edits: bool
     parked: frozenset[int] = frozenset()
     """The runs that it should go on holding in memory."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """Before plugins' runs train. Answered with the present hashes of `names`, or with Failed."""
+
+    runs: list[RunSpec]
+    names: Collection[str]
+    new_for_job: str | None
+    """Their job, if they have yet to begin and the trainer should look for edits first."""
+
+
+@dataclass(frozen=True)
+class Rest:
+    """Give the device's memory to another trainer. It has no answer."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +84,13 @@ class Paused:
     notes: dict[str, Any]
     weights: dict[int, Path] = field(default_factory=dict)
     """By row, a safetensors file for each run that has succeeded and keeps its weights."""
+    inputs: dict[str, str] | None = None
+    """What the runs' plugins have read."""
 
 
 @dataclass(frozen=True)
 class Failed:
-    kind: Literal["error", "memory", "data", "storage", "blameless", "restart"]
+    kind: Literal["error", "memory", "data", "storage", "blameless", "restart", "outdated"]
     cause: str
     rows: tuple[int, ...] = ()
     """With `restart`, the runs that must start again, alone and parked."""

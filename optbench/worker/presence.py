@@ -7,6 +7,7 @@ from optbench.results.fleet import Inventory
 from optbench.service import Service
 from optbench.store.queue import slots
 from optbench.store.queue.claims import Claimant
+from optbench.store.queue.edits import follow_edits
 from optbench.store.queue.upkeep import repin_jobs
 
 # After this long, a worker looks again for a data set that it lacked.
@@ -36,6 +37,7 @@ class Presence:
         if is_news:
             self.has_checked_in.set()
             repin_jobs(self._db)
+            follow_edits(self._db, self._settings)
         return inventory.obstacle is None
 
     def keep_alive(self) -> None:

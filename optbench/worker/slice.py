@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from optbench.results.inputs import Inputs
 from optbench.service import Service
 from optbench.spec.runs import ModelWorkload
 from optbench.store.queue import leases
@@ -20,20 +21,21 @@ from optbench.worker.checkpoints import fetch_checkpoint, fetch_upload, store_ch
 from optbench.worker.messages import Failed, Pause, Paused, Report, Train
 from optbench.worker.outages import RETRY_SECONDS, patiently
 from optbench.worker.recorder import Recorder
-from optbench.worker.trainer import Trainer, TrainerDied
+from optbench.worker.trainer import Position, Trainer, TrainerDied
 
 # How soon a slot notices that it must stop. Each look takes a little from the cores that train.
 LOOK_UP_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
-# Names the state of a stack in a trainer's memory: each run with the checkpoint that equals it.
-Position = list[tuple[int, Checkpoint | None]]
-
 
 class DamagedCheckpoints(Exception):
     def __init__(self, run_ids: list[int]) -> None:
         self.run_ids = run_ids
+
+
+def position_of(claim: Claim) -> Position:
+    return [(run.id, run.checkpoint) for run in claim.runs]
 
 
 @dataclass
@@ -47,10 +49,11 @@ class Slice:
     threads: Callable[[], int]
     """How many the trainer may use just now."""
 
-    def train(self, in_memory: Position, environment: dict[str, Any]) -> Position | Failed:
-        """Returns where the trainer's stack now stands, or why nothing was committed."""
+    def train(self, environment: dict[str, Any]) -> Failed | None:
+        """Returns why nothing was committed, if nothing was."""
+        in_memory, self.trainer.in_memory = self.trainer.in_memory, []
         self._fetch_data()
-        is_warm = in_memory == [(run.id, run.checkpoint) for run in self.claim.runs]
+        is_warm = in_memory == position_of(self.claim)
         files = None if is_warm else self._fetch_checkpoints()
         threads = self.threads()
         weights: dict[int, str] = {}
@@ -65,7 +68,8 @@ class Slice:
             # With nowhere to put a checkpoint, letting go would lose the slice: so train on.
             if checkpoints is not None or self._must_stop():
                 notes = environment | ending.notes | {"threads": threads}
-                return self._commit(checkpoints or {}, weights, notes)
+                self._commit(checkpoints or {}, weights, notes, ending.inputs)
+                return None
             files, threads = None, self.threads()
         return ending
 
@@ -165,11 +169,18 @@ class Slice:
         checkpoints: dict[int, Checkpoint],
         weights: dict[int, str],
         environment: dict[str, Any],
-    ) -> Position:
+        inputs: Inputs | None,
+    ) -> None:
         progress = self.recorder.whole_slice()
         patiently(
             lambda: leases.commit(
-                self.service.db, self.claim.fence, progress, checkpoints, environment, weights
+                self.service.db,
+                self.claim.fence,
+                progress,
+                checkpoints,
+                environment,
+                weights,
+                inputs,
             ),
             self.stopping,
         )
@@ -178,7 +189,7 @@ class Slice:
         ]
         self._delete([run.checkpoint for run in moved_on if run.checkpoint])
         is_whole = len(checkpoints) == len(self.claim.runs)
-        return [*checkpoints.items()] if is_whole else []
+        self.trainer.in_memory = [*checkpoints.items()] if is_whole else []
 
     def _delete(self, checkpoints: list[Checkpoint]) -> None:
         with suppress(OSError):  # the sweep tries again

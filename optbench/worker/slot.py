@@ -5,27 +5,29 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 from optbench.broker import announce_work
 from optbench.results.fleet import Inventory
 from optbench.service import Service
 from optbench.spec.runs import ModelWorkload
 from optbench.store.database import OUTAGES
-from optbench.store.errors import LeaseLost
-from optbench.store.queue import leases, parking
+from optbench.store.errors import LeaseLost, NotFound
+from optbench.store.queue import leases, parking, reuse
 from optbench.store.queue.claims import Claim, claim
+from optbench.worker.bundle_trainers import BundleTrainers
 from optbench.worker.cores import Cores
-from optbench.worker.messages import Failed, Inspect
+from optbench.worker.messages import Check, Failed, Inspect, Rest
 from optbench.worker.outages import patiently
 from optbench.worker.presence import Presence
 from optbench.worker.recorder import Recorder
-from optbench.worker.slice import DamagedCheckpoints, Position, Slice
-from optbench.worker.trainer import Trainer
+from optbench.worker.slice import DamagedCheckpoints, Slice, position_of
+from optbench.worker.trainer import Trainer, TrainerDied
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +40,9 @@ class Slot:
     cores: Cores
     stopping: threading.Event
     take_seat: Callable[[], AbstractContextManager[bool]]
+    bundle_trainers: BundleTrainers | None
     turn: threading.Lock = field(default_factory=threading.Lock)
-    in_memory: Position = field(default_factory=list)
+    last_used: Trainer | None = None
     parked: frozenset[int] = frozenset()
     is_called: bool = False
     left_work: bool = False
@@ -91,20 +94,37 @@ class Slot:
         """What the trainer can run; None once stopping. A dead or outdated trainer is replaced."""
         # `optbench run` finishes its job with the plugins that it began with.
         notice_edits = self.presence.identity.only_job is None
-        if self.parked:
+        if before := self.parked:
             self.parked = parking.held_by(self.service.db, self.presence.identity.name)
-        question = Inspect(notice_edits, self.parked)
+            if self.bundle_trainers:
+                self.bundle_trainers.unpark(before - self.parked)
+        question, stall_seconds = (
+            Inspect(notice_edits, self.parked),
+            self.service.settings.stall_seconds,
+        )
+
+        def keep_waiting() -> bool:
+            with suppress(*OUTAGES):
+                self.presence.keep_alive()
+            return not self.stopping.is_set()
+
         while not self.stopping.is_set():
             if not self.trainer.is_alive:
                 self.trainer.kill()
-                self.trainer, self.in_memory = Trainer(self.trainer.setup), []
+                self.trainer = Trainer().begin(self.trainer.setup)
             try:
-                if inventory := self.trainer.ask(question, self.service.settings.stall_seconds):
-                    return inventory
-                log.info("A plugin has changed, so the trainer restarts")
-                self.trainer.kill()
-            except TimeoutError:
-                self.presence.keep_alive()
+                inventory: Inventory | None = self.trainer.ask(
+                    question, stall_seconds, keep_waiting
+                )
+            except TrainerDied:
+                if self.stopping.is_set():
+                    break
+                raise
+            if inventory:
+                inventory.plugins.accepts_code = self.bundle_trainers is not None
+                return inventory
+            log.info("A plugin has changed, so the trainer restarts")
+            self.trainer.kill()
         return None
 
     def _train(self, held: Claim, inventory: Inventory) -> None:
@@ -124,29 +144,93 @@ class Slot:
                 patiently(partial(self._give_up, held, failure), self.stopping)
 
     def _attempt(self, held: Claim, inventory: Inventory, recorder: Recorder) -> Failed | None:
-        threads = partial(self.cores.share, held.leaves_work)
-        in_memory, self.in_memory = self.in_memory, []
         try:
-            with TemporaryDirectory(prefix="optbench-", ignore_cleanup_errors=True) as folder:
-                ending = Slice(
-                    self.service, held, self.trainer, recorder, Path(folder), self.stopping, threads
-                ).train(in_memory, inventory.environment)
-        except (LeaseLost, DamagedCheckpoints, *OUTAGES):
-            raise
+            if not held.runs[0].spec.plugins:
+                return self._attempt_on(self.trainer, held, None, inventory, recorder)
+            if (origin := reuse.origin_of(self.service.db, held.fence)) is None:
+                return Failed("blameless", "Their job was deleted.")
+            with self._trainer_for(held, origin.bundle) as trainer:
+                return self._attempt_on(trainer, held, origin, inventory, recorder)
+        except NotFound as lost_bundle:
+            return Failed("error", str(lost_bundle))
         except OSError as error:
             return Failed("storage", f"The artifact store or this disk failed: {error}")
+
+    def _trainer_for(self, held: Claim, bundle: str | None) -> AbstractContextManager[Trainer]:
+        if bundle is None:
+            return nullcontext(self.trainer)
+        assert self.bundle_trainers, "no other slot claims a job with a bundle"
+
+        def holds_them(trainer: Trainer) -> bool:
+            return trainer.in_memory == position_of(held) or held.parked_run in trainer.parked
+
+        return self.bundle_trainers.lend(bundle, self.trainer.setup, holds_them)
+
+    def _attempt_on(
+        self,
+        trainer: Trainer,
+        held: Claim,
+        origin: reuse.Origin | None,
+        inventory: Inventory,
+        recorder: Recorder,
+    ) -> Failed | None:
+        is_gpu = self._hand_device_to(trainer)
+        trainer.parked |= {held.parked_run} if held.parked_run else set()
+        threads = partial(self.cores.share, held.leaves_work)
+        sent = {"bundle": origin.bundle} if origin and origin.bundle else {}
+        try:
+            ending = self._check(trainer, held, origin, recorder) if origin else False
+            if ending is False:
+                with TemporaryDirectory(prefix="optbench-", ignore_cleanup_errors=True) as folder:
+                    ending = Slice(
+                        self.service, held, trainer, recorder, Path(folder), self.stopping, threads
+                    ).train(inventory.environment | sent)
+        except (LeaseLost, DamagedCheckpoints, OSError, *OUTAGES):
+            raise
         except Exception:
-            self.trainer.kill()  # it may still be training
+            trainer.kill()  # it may still be training
             return Failed("error", traceback.format_exc())
-        if isinstance(ending, Failed):
-            return ending
-        self.in_memory = ending
-        return None
+        # After an error, a CUDA context cannot be trusted.
+        if ending and (ending.kind == "outdated" or (ending.kind == "error" and is_gpu)):
+            trainer.kill()
+        return ending
+
+    def _hand_device_to(self, trainer: Trainer) -> bool:
+        """Returns whether it is a GPU, on which another trainer's stack would be in the way."""
+        is_gpu, before, self.last_used = trainer.setup.device != "cpu", self.last_used, trainer
+        if is_gpu and before and before is not trainer:
+            before.in_memory = []
+            before.send(Rest())
+        return is_gpu
+
+    def _check(
+        self, trainer: Trainer, held: Claim, origin: reuse.Origin, recorder: Recorder
+    ) -> Failed | Literal[False] | None:
+        """False if the runs are to be trained; None if earlier ones have taken their place.
+
+        This comes after the claim, so it sees every edit that was made before the job was sent.
+        """
+
+        def keep_waiting() -> bool:
+            recorder.pulse()
+            return recorder.is_wanted and not (recorder.is_lost or self.stopping.is_set())
+
+        is_new = not (held.runs[0].checkpoint or self.presence.identity.only_job)
+        question = Check(
+            [run.spec for run in held.runs], origin.inputs, origin.job_id if is_new else None
+        )
+        try:
+            present = trainer.ask(question, self.service.settings.stall_seconds, keep_waiting)
+        except TrainerDied as death:
+            return Failed("error" if keep_waiting() else "blameless", str(death))
+        if isinstance(present, Failed):
+            return present
+        return None if reuse.reuse(self.service.db, held.fence, present) else False
 
     def _give_up(self, held: Claim, failure: Failed) -> None:
         db, workload = self.service.db, held.runs[0].spec.workload
         match failure.kind:
-            case "blameless":
+            case "blameless" | "outdated":
                 leases.give_back(db, held.fence)
             case "restart":
                 run_ids = [held.runs[row].id for row in failure.rows]
@@ -162,6 +246,4 @@ class Slot:
                     # So that the next job that needs it gets its answer at once, too.
                     self.presence.forget_lack(workload.dataset.name)
             case _:
-                if self.trainer.setup.device != "cpu":
-                    self.trainer.kill()  # after an error, a CUDA context cannot be trusted
                 leases.crashed(db, held.fence, failure.cause)

@@ -8,20 +8,23 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from optbench.bundles.selection import plugin_files
 from optbench.settings import Settings
 from optbench.worker.devices import Device
-from optbench.worker.messages import Inspect, Pause, Setup, Train
+from optbench.worker.messages import Check, Inspect, Pause, Rest, Setup, Train
 
 if TYPE_CHECKING:  # slow to import, and trainers should start first
-    from optbench.results.fleet import Inventory
+    from optbench.store.queue.leases import Checkpoint
+
+# Names the state of a stack in a trainer's memory: each run with the checkpoint that equals it.
+Position = list[tuple[int, "Checkpoint | None"]]
 
 # Plugins run in the trainer, and need none of the worker's credentials.
 _SECRET = re.compile(
@@ -42,8 +45,11 @@ class TrainerDied(Exception):
 
 
 class Trainer:
-    def __init__(self, setup: Setup) -> None:
-        self.setup, self._is_asked = setup, False
+    """It imports torch at once, and its plugins when it is told to `begin`."""
+
+    def __init__(self) -> None:
+        self.in_memory: Position = []
+        self.parked: frozenset[int] = frozenset()
         self._channel, childs_end = Pipe()
         with childs_end:
             self._process = subprocess.Popen(
@@ -59,26 +65,34 @@ class Trainer:
         self._silent_seconds, self._is_loading, self._is_killed = 0.0, True, False
         # From a thread, because a trainer can freeze in the middle of a message.
         threading.Thread(target=self._listen, name="trainer", daemon=True).start()
+
+    def begin(self, setup: Setup) -> Self:
+        self.setup = setup
         self.send(setup)
+        return self
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def send(self, message: Setup | Inspect | Train | Pause) -> None:
+    def send(self, message: Setup | Inspect | Check | Train | Pause | Rest) -> None:
+        self._is_loading |= isinstance(message, Check)  # it may read a problem's data
         if isinstance(message, Train):
             self._is_loading = message.checkpoints is not None
         with suppress(ConnectionError):  # `receive` reports the death, with its cause
             self._channel.send(message)
 
-    def ask(self, question: Inspect, stall_seconds: float) -> Inventory | None:
-        """Raises TimeoutError while the trainer is still starting; then ask again."""
-        if not self._is_asked:
-            self._is_asked = True
-            self.send(question)
-        answer: Inventory | None = self.receive(0.2, stall_seconds)
-        self._is_asked = False
-        return answer
+    def ask(
+        self, question: Inspect | Check, stall_seconds: float, keep_waiting: Callable[[], bool]
+    ) -> Any:
+        """Its answer, which may be long in coming. Raises TrainerDied."""
+        self.send(question)
+        while True:
+            with suppress(TimeoutError):
+                return self.receive(0.2, stall_seconds)
+            if not keep_waiting():
+                self.kill()
+                raise TrainerDied("The trainer was stopped while it was still loading.")
 
     def receive(self, timeout: float, stall_seconds: float) -> Any:
         """The next message. Raises TimeoutError while there is none, and TrainerDied."""
@@ -135,12 +149,12 @@ def _environment() -> dict[str, str]:
 
 
 def start_trainers(
-    settings: Settings, devices: Sequence[Device], plugins: Sequence[Path]
+    settings: Settings, devices: Sequence[Device], plugins: Sequence[Path], root: Path | None = None
 ) -> list[Trainer]:
     """Call this early: each spends a second or two importing torch."""
     files = tuple(plugin.absolute() for plugin in plugin_files(plugins))
     folders = settings.data_dir, settings.downloads, settings.uploads
     return [
-        Trainer(Setup(device, seat, files, *folders, settings.accelerators))
+        Trainer().begin(Setup(device, seat, files, *folders, settings.accelerators, root))
         for device, seat in devices
     ]

@@ -1,11 +1,11 @@
-import shutil
-from pathlib import Path
-
 import pytest
 import torch
 
-import optbench
-from optbench.engine.environment import device_obstacle, environment, fingerprint, is_out_of_memory
+from optbench.bundles.hashes import library_hash
+from optbench.engine.environment import device_obstacle, environment, is_out_of_memory
+from optbench.engine.fingerprint import fingerprint, revisions
+from optbench.spec.revisions import REVISIONS
+from tests.engine.stacks import float64
 
 
 def test_the_environment_names_the_device_and_the_libraries():
@@ -16,16 +16,29 @@ def test_the_environment_names_the_device_and_the_libraries():
     assert device_obstacle("cpu") is None
 
 
-@pytest.mark.parametrize(("file", "matters"), [("models/lenet.py", True), ("api/app.py", False)])
-def test_the_fingerprint_follows_the_code_that_trains(file, matters, tmp_path, monkeypatch):
-    before = fingerprint("cpu")
-    copy = tmp_path / "optbench"
-    shutil.copytree(Path(optbench.__file__).parent, copy, ignore=shutil.ignore_patterns("*.pyc"))
-    (copy / file).write_text("edited = True\n")
-    monkeypatch.setattr(optbench, "__file__", str(copy / "__init__.py"))
+def test_the_fingerprint_follows_revisions_and_the_kind_of_device(monkeypatch):
+    before = revisions("cpu")
+    assert revisions("cuda:0") == revisions("cuda:1") != before
+    monkeypatch.setitem(REVISIONS, "schedule/cosine", 99)
+    after = revisions("cpu")
 
-    assert (fingerprint("cpu") != before) == matters
-    assert fingerprint("cuda:0") == fingerprint("cuda:1") != fingerprint("cpu")
+    assert dict(after.items() - before.items()) == {"schedule/cosine": "99"}
+    assert fingerprint(after) != fingerprint(before)
+
+
+def test_a_plugin_that_changes_torchs_settings_has_baselines_of_its_own():
+    with float64():
+        changed = revisions("cpu")
+
+    assert changed["loop"] != revisions("cpu")["loop"]
+
+
+def test_an_optimizers_library_is_behind_its_revision_alone(monkeypatch):
+    before = revisions("cpu")
+    hashed = "optbench.engine.fingerprint.library_hash"
+    monkeypatch.setattr(hashed, lambda name: "new" if name == "prodigyopt" else library_hash(name))
+
+    assert [part for part, _ in revisions("cpu").items() - before.items()] == ["optimizer/prodigy"]
 
 
 def test_only_a_failed_allocation_counts_as_out_of_memory():

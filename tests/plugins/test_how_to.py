@@ -35,6 +35,30 @@ def test_an_edit_retrains_the_plugins_runs_and_reuses_the_baselines(write, tmp_p
     assert (pair["verdict"], pair["mean"] < -0.5) == ("b", True)
 
 
+def test_a_file_that_a_constructor_reads_does_not_fool_the_gate(write, tmp_path):
+    code = """
+    import pathlib, torch
+    class Mine(torch.optim.SGD):
+        def __init__(self, params):
+            super().__init__(params, float(pathlib.Path(__file__).with_name("rate").read_text()))
+    """
+    workload = "{function: quartic, start: [1], steps: 1}"
+    spec = write("spec.yaml", f"{{workload: {workload}, optimizers: [Mine, sgd]}}")
+    plugin, old = write("mine.py", code), tmp_path / "old.json"
+
+    def run(rate, *more):
+        write("rate", rate)
+        done = Deployment(tmp_path).run("run", spec, "--plugin", plugin, "--json", *more)
+        mine, _ = json.loads(done.stdout)["runs"]
+        if not more:
+            old.write_text(done.stdout)
+        return done.returncode, mine["cached"], mine["summary"]["point"]
+
+    assert run("0.125") == (0, False, [0.5])
+    assert run("0.0625", "--against", old) == (3, False, [0.75])
+    assert run("0.125", "--against", old) == (0, True, [0.5])
+
+
 def test_a_running_server_follows_edits_and_outlives_a_broken_plugin(write, tmp_path):
     plugin = write("signum.py", SIGNUM)
     workload = {"function": "quartic", "start": [1], "steps": 1}
@@ -53,6 +77,12 @@ def test_a_running_server_follows_edits_and_outlives_a_broken_plugin(write, tmp_
 
             wait_for(lambda: plan().is_success)
             assert runs()["Signum"]["summary"]["point"] == [0.5]
+
+            for rate in 2, 3:  # each job is sent before the worker has seen the edit
+                write(
+                    "signum.py", SIGNUM.replace('alpha=group["lr"]', f'alpha={rate} * group["lr"]')
+                )
+                assert runs()["Signum"]["summary"]["point"] == [1 - rate * 0.5]
 
             write("signum.py", SIGNUM + "x = (")
             wait_for(lambda: "SyntaxError" in plan().text)

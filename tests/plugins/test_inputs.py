@@ -6,8 +6,13 @@ from importlib import invalidate_caches
 
 import pytest
 
+from optbench.engine.inputs import RunInputs
+from optbench.engine.resources import Resources
 from optbench.plugins import Registry, inputs
 from optbench.results.inputs import still_hold
+from optbench.spec.catalog.lookup import Catalog
+from optbench.spec.limits import Limits
+from optbench.spec.plan import make_plan
 
 MARKED = """
 import glob, os, subprocess, numpy, optbench, torch
@@ -207,3 +212,37 @@ def test_a_plugin_built_on_installed_libraries_is_reused(write):
     _, read = trained(plugin)
     assert {"library:schedulefree", "library:scipy"} <= read.keys()
     assert is_reused(read, plugin)
+
+
+UNSEEN_DATA = """
+import ctypes, optbench, torch
+getenv = ctypes.CDLL(None).getenv
+getenv.restype = ctypes.c_char_p
+class Noisy(torch.utils.data.Dataset):
+    def __init__(self): self.last = float(getenv(b"LAB_LAST"))
+    def __len__(self): return 100
+    def __getitem__(self, row): return {"x": torch.rand(2), "y": self.last * (row == 99)}
+@optbench.problem
+def mine():
+    return optbench.Problem(model=torch.nn.Identity, loss=print, train=Noisy())
+"""
+
+
+def test_a_problems_data_counts_by_what_it_yields_though_no_hook_sees_it_read(write, monkeypatch):
+    monkeypatch.setenv("LAB_LAST", "1")
+    registry = Registry.load([write("mine.py", UNSEEN_DATA)])
+    document = {"workload": {"problem": "mine"}, "optimizers": ["sgd"]}
+    runs = [make_plan(document, Catalog.of([registry.describe()]), Limits())[1][0].spec]
+    trainer = RunInputs(Resources(None, registry), "loop")
+    read = trainer.of(runs)
+
+    def holds_for(job):
+        assert not trainer.is_outdated(job)
+        return still_hold(read, trainer.present(runs, read))
+
+    assert holds_for("second")
+    monkeypatch.setenv("LAB_LAST", "2")
+    assert not holds_for("third")
+    monkeypatch.setenv("LAB_LAST", "1")
+    monkeypatch.setattr("optbench.engine.inputs.MOST_HASHING_SECONDS", 0)
+    assert not holds_for("too slow to tell")

@@ -36,11 +36,21 @@ class Team:
         for name in ("owner", "other"):
             users.create_token(db, name)
 
-    def slot(self, name="slot", code="v1", device="cpu", plugins=None, obstacle=None, missing=()):
+    def slot(
+        self,
+        name="slot",
+        code="v1",
+        device="cpu",
+        plugins=None,
+        obstacle=None,
+        missing=(),
+        revisions=None,
+    ):
         plugins = plugins or Plugins()
         inventory = Inventory(
             device_type=device,
-            fingerprint=f"{code}-{device}",
+            fingerprint=f"{code}-{device}-{revisions}" if revisions else f"{code}-{device}",
+            revisions={"loop": f"{code}-{device}"} | (revisions or {}),
             environment={"hardware": "chip"},
             plugins=plugins,
             obstacle=obstacle,
@@ -74,7 +84,7 @@ class Team:
         reached = {run.id: progress(run, start, stop) for run in held.runs}
         return leases.report(self.db, leases.Renewal(held.fence, slot, 600), number, reached)
 
-    def commit(self, held, stop=STEPS, outcome=None):
+    def commit(self, held, stop=STEPS, outcome=None, inputs=None):
         """Train from the checkpoint to step `stop`, and checkpoint unless that is the end."""
         outcome = outcome or (Outcome("succeeded", "budget") if stop == STEPS else None)
         reached, saved = {}, {}
@@ -83,7 +93,14 @@ class Team:
             reached[run.id] = progress(run, start, stop, outcome)
             key = upkeep.checkpoint_key(run.id, held.fence, stop)
             saved[run.id] = leases.Checkpoint(key, "", leases.totals_of(reached[run.id]))
-        leases.commit(self.db, held.fence, reached, {} if outcome else saved, {"hardware": "chip"})
+        leases.commit(
+            self.db,
+            held.fence,
+            reached,
+            {} if outcome else saved,
+            {"hardware": "chip"},
+            inputs=inputs,
+        )
 
     def drain(self, slot):
         """Finish all that the slot can claim. Returns how many runs that was."""

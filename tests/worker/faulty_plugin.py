@@ -4,6 +4,7 @@ import ctypes
 import gc
 import json
 import os
+import posix
 import time
 from pathlib import Path
 
@@ -31,7 +32,7 @@ class Faulty(torch.optim.Optimizer):
             p -= group["lr"] * state["velocity"]
         if state["step"] == FAULTY_STEP:
             misbehave(group["fault"])
-        if state["step"] > FAULTY_STEP and GATE.exists():
+        if state["step"] > FAULTY_STEP and posix.access(GATE, os.F_OK):  # unseen: it is no input
             time.sleep(0.1)
 
 

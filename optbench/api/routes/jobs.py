@@ -1,21 +1,26 @@
 """Submitting, reading and steering jobs."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Response
 
 from optbench.api.dependencies import Document, SpecText, TheCaller, TheService, documented_body
 from optbench.results.jobs import Job, Page
+from optbench.spec.catalog.plugins import BUNDLE_ID
 from optbench.spec.errors import within
 from optbench.spec.fields import Text
-from optbench.spec.job import JobSpec, MoreSeeds
+from optbench.spec.job import JobSpec, MoreSeeds, require_mapping
 from optbench.spec.plan import Plan, make_plan
 from optbench.store.queue import control, submissions
 from optbench.store.reads import jobs
 from optbench.store.reads.catalog import read_catalog
 
 router = APIRouter(tags=["jobs"])
+
+BundleId = Annotated[
+    str | None, Query(pattern=BUNDLE_ID, description="In place of the spec's `bundle`.")
+]
 
 
 @router.post("/jobs", status_code=202, openapi_extra=documented_body(JobSpec))
@@ -27,10 +32,17 @@ def submit_job(
     response: Response,
     afterwards: BackgroundTasks,
     idempotency_key: Annotated[Text | None, Header()] = None,
+    bundle: BundleId = None,
 ) -> Job:
     """Queue a comparison. A repeat with the same `Idempotency-Key` returns the first job."""
     written = text.decode(json.detect_encoding(text))
-    submission = submissions.Submission(caller.name, document, idempotency_key, text=written)
+    submission = submissions.Submission(
+        caller.name,
+        _with(bundle, document),
+        idempotency_key,
+        text=written,
+        may_send_code=caller.may_send_code,
+    )
     job = submissions.submit(service.db, submission, service.settings)
     afterwards.add_task(service.announce, job)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
@@ -38,9 +50,11 @@ def submit_job(
 
 
 @router.post("/plans", openapi_extra=documented_body(JobSpec))
-def plan_job(document: Document, service: TheService) -> Plan:
+def plan_job(document: Document, service: TheService, bundle: BundleId = None) -> Plan:
     """Check a spec and say what it would run, without running it."""
-    return make_plan(document, read_catalog(service.db), service.settings)[0]
+    document, bundle = submissions.without_bundle(_with(bundle, document))
+    catalog = read_catalog(service.db, bundle=bundle)
+    return make_plan(document, catalog, service.settings)[0]
 
 
 @router.get("/jobs")
@@ -93,3 +107,7 @@ def delete_job(job_id: str, caller: TheCaller, service: TheService) -> None:
     """Delete the job, and those of its runs that no other job shares."""
     control.delete_job(service.db, caller, job_id)
     service.sweep_weights()
+
+
+def _with(bundle: str | None, document: Any) -> Any:
+    return require_mapping(document) | {"bundle": bundle} if bundle else document

@@ -22,8 +22,11 @@ def submit(
     service: TheService,
     afterwards: BackgroundTasks,
     idempotency_key: Annotated[Text | None, Header()] = None,
+    bundle: jobs.BundleId = None,
 ) -> Job:
-    return jobs.submit_job(document, text, sender, service, Response(), afterwards, idempotency_key)
+    return jobs.submit_job(
+        document, text, sender, service, Response(), afterwards, idempotency_key, bundle
+    )
 
 
 @router.post("/{job_id}/cancel")

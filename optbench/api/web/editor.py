@@ -9,13 +9,15 @@ from pydantic import BaseModel
 from optbench.analysis.reports.palette import entry_colours
 from optbench.api.dependencies import SpecText, TheService
 from optbench.api.files.specs import as_written
-from optbench.api.routes.jobs import plan_job
+from optbench.api.routes.bundles import send_bundle
+from optbench.api.routes.jobs import BundleId, plan_job
 from optbench.api.routes.team import get_catalog, upload_dataset
 from optbench.api.web.lines import with_lines
 from optbench.api.web.responses import filled_in, render
 from optbench.api.web.sessions import TheSender, require_sender
+from optbench.bundles.bundle import PRIVATE_PATH
 from optbench.client.files import dataset_name
-from optbench.results.catalog import Upload
+from optbench.results.catalog import SentBundle, Upload
 from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.documents import read_document
 from optbench.spec.errors import SpecError, unknown, within
@@ -46,11 +48,10 @@ class Start(BaseModel):
 @router.get("")
 def editor_page(request: Request, service: TheService) -> Response:
     start, studies = filled_in(request, Start), {study.name: study for study in list_studies()}
-    text = STARTER
+    text, bundle = STARTER, None
     if start.job:
-        text = as_written(
-            jobs.written_spec(service.db, start.job), jobs.get_job(service.db, start.job).spec
-        )
+        job = jobs.get_job(service.db, start.job)
+        text, bundle = as_written(jobs.written_spec(service.db, job.id), job.spec), job.bundle
     elif start.study:
         if start.study not in studies:
             raise SpecError("study", unknown("study", start.study, studies))
@@ -59,6 +60,8 @@ def editor_page(request: Request, service: TheService) -> Response:
         request,
         "editor.html",
         text=text,
+        bundle=bundle,
+        private_path=PRIVATE_PATH,
         studies=studies.values(),
         earlier=jobs.list_jobs(service.db, jobs.JobFilter(limit=EARLIER_JOBS)).items,
         catalog=get_catalog(service),
@@ -67,13 +70,20 @@ def editor_page(request: Request, service: TheService) -> Response:
 
 
 @router.post("/plan", dependencies=[Depends(require_sender)])
-def plan_preview(request: Request, service: TheService, text: SpecText) -> Response:
+def plan_preview(
+    request: Request, service: TheService, text: SpecText, bundle: BundleId = None
+) -> Response:
     """A spec is wrong for most of the time that it is being typed, so that is no HTTP error."""
     try:
-        plan = plan_job(read_document(text + b"\n"), service)
+        plan = plan_job(read_document(text + b"\n"), service, bundle)
     except SpecError as error:
         return render(request, "plan.html", faults=with_lines(text, error.faults))
     return render(request, "plan.html", faults=[], plan=plan, colours=entry_colours(plan))
+
+
+@router.post("/bundles")
+async def send_code(request: Request, sender: TheSender, service: TheService) -> SentBundle:
+    return await send_bundle(request, sender, service)
 
 
 @router.post("/datasets")

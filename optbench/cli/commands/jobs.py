@@ -4,14 +4,16 @@ from typing import Annotated, Any
 
 import typer
 
-from optbench.cli.options import AsJson, JobId, SpecSource, Wait
+from optbench.cli.options import AsJson, JobId, Plugins, SpecSource, Wait
 
 app = typer.Typer()
 
 
 @app.command()
-def submit(spec: SpecSource, wait: Wait = False, as_json: AsJson = False) -> None:
-    """Queue a comparison, and print its id."""
+def submit(
+    spec: SpecSource, plugins: Plugins = None, wait: Wait = False, as_json: AsJson = False
+) -> None:
+    """Queue a comparison, with your own code if you give any, and print its id."""
     from optbench.cli.connection import connect
     from optbench.cli.specs import read_spec
     from optbench.cli.watch import hand_over, submit_spec
@@ -19,7 +21,7 @@ def submit(spec: SpecSource, wait: Wait = False, as_json: AsJson = False) -> Non
 
     written = read_spec(spec, read_settings())
     with connect() as client:
-        hand_over(submit_spec(client, written), wait, as_json)
+        hand_over(submit_spec(client, written, plugins or []), wait, as_json)
 
 
 @app.command()

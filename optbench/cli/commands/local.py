@@ -5,16 +5,14 @@ from typing import Annotated
 
 import typer
 
-from optbench.cli.options import AsJson, SpecSource, duration
+from optbench.cli.options import AsJson, Plugins, SpecSource, duration
 
 app = typer.Typer()
 
-Plugins = Annotated[
-    list[Path] | None,
+AcceptCode = Annotated[
+    bool,
     typer.Option(
-        "--plugin",
-        exists=True,
-        help="A file or a folder of your own optimizers, models or data sets.",
+        "--accept-code", help="Train code that is sent with a job. Its senders get a shell here."
     ),
 ]
 
@@ -71,11 +69,12 @@ def serve(
         ),
     ] = None,
     plugins: Plugins = None,
+    accept_code: AcceptCode = False,
 ) -> None:
     """Serve the API and the web pages."""
     from optbench.cli.servers import serve_api
 
-    serve_api(host, port, workers, plugins or [])
+    serve_api(host, port, workers, plugins or [], accept_code)
 
 
 @app.command()
@@ -89,6 +88,7 @@ def worker(
         typer.Option(min=1, help="Trainers on the CPU. By default one for each core, up to 8."),
     ] = None,
     plugins: Plugins = None,
+    accept_code: AcceptCode = False,
     until_idle: Annotated[
         float | None,
         typer.Option(
@@ -105,4 +105,4 @@ def worker(
     if check:
         servers.check_worker()
     else:
-        servers.work(devices or [], slots, plugins or [], until_idle)
+        servers.work(devices or [], slots, plugins or [], accept_code, until_idle)

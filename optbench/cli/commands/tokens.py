@@ -16,11 +16,17 @@ def create(
     admin: Annotated[
         bool, typer.Option("--admin", help="It may delete anyone's jobs, drain and cap.")
     ] = False,
+    code: Annotated[
+        bool,
+        typer.Option(
+            "--code", help="It may send code with a job, which is a shell on the workers."
+        ),
+    ] = False,
 ) -> None:
     """Print a new token for USER. It cannot be shown again."""
     from optbench.store.accounts.users import create_token
 
-    print(create_token(_database(), user, admin))
+    print(create_token(_database(), user, admin, code))
 
 
 @app.command("list")
@@ -29,7 +35,7 @@ def list_() -> None:
     from optbench.store.accounts.users import list_tokens
 
     for token in list_tokens(_database()):
-        role = "  admin" if token.is_admin else ""
+        role = "  admin" * token.is_admin + "  code" * token.may_send_code
         print(f"{token.id}  {token.created_at:%Y-%m-%d}  {token.user}{role}")
 
 

@@ -7,6 +7,10 @@ from pydantic import BaseModel, Field
 from optbench.spec.catalog.datasets import DatasetInfo
 from optbench.spec.catalog.problems import ProblemOutline
 
+BUNDLE_ID = r"^[0-9a-f]{32}$"
+# In place of a hash: what a job with a bundle needs of a worker, as others need their plugins.
+ACCEPTS_CODE = "any bundle"
+
 
 class PluginEntry(BaseModel):
     name: str
@@ -30,6 +34,7 @@ class Plugins(BaseModel):
     """Tracebacks, by the name of the file or entry point that could not be loaded."""
     withheld: list[str] = Field(default_factory=list)
     """Names that the broken files would probably have offered."""
+    accepts_code: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -37,7 +42,8 @@ class Plugins(BaseModel):
 
     @property
     def sources(self) -> set[str]:
-        return {entry.source for entry in self._entries if entry.source}
+        hashes = {entry.source for entry in self._entries if entry.source}
+        return hashes | {ACCEPTS_CODE} if self.accepts_code else hashes
 
     @property
     def _entries(self) -> list[PluginEntry | DatasetInfo]:

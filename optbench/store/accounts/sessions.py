@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, select
 
-from optbench.store.accounts.users import Caller, hashed
+from optbench.store.accounts.users import Caller, caller_of, hashed
 from optbench.store.database import Database, now
 from optbench.store.tables import SessionRow, TokenRow
 
@@ -36,17 +36,15 @@ def open_session(db: Database, token: str) -> BrowserSession | None:
                 digest=hashed(cookie), token_id=row.id, form_key=form_key, expires_at=expires_at
             )
         )
-    return BrowserSession(Caller(row.owner, row.is_admin), cookie, form_key)
+        return BrowserSession(caller_of(row), cookie, form_key)
 
 
 def find_session(db: Database, cookie: str) -> BrowserSession | None:
-    query = select(TokenRow.owner, TokenRow.is_admin, SessionRow.form_key).join_from(
-        SessionRow, TokenRow
-    )
+    query = select(TokenRow, SessionRow.form_key).join_from(SessionRow, TokenRow)
     with db.read() as session:
         is_open = (SessionRow.digest == hashed(cookie)) & (SessionRow.expires_at > now(session))
         row = session.execute(query.where(is_open)).first()
-    return BrowserSession(Caller(row.owner, row.is_admin), cookie, row.form_key) if row else None
+        return BrowserSession(caller_of(row[0]), cookie, row.form_key) if row else None
 
 
 def close_session(db: Database, cookie: str) -> None:

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from optbench.spec.errors import SpecError, unknown
 from optbench.store.database import Database, now
-from optbench.store.errors import NotFound
+from optbench.store.errors import Forbidden, NotFound
 from optbench.store.tables import TokenRow, UserRow
 
 # Yesterday's marathon should not hold anyone back today.
@@ -25,26 +25,37 @@ _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 class Caller(NamedTuple):
     name: str
     is_admin: bool = False
+    may_send_code: bool = False
+
+    def require_code_right(self) -> None:
+        if not self.may_send_code:
+            raise Forbidden(
+                "this token may not run its own code on the workers; ask an admin for one that "
+                f"may: `optbench token create {self.name} --code`"
+            )
 
 
 class Token(NamedTuple):
     id: str
     user: str
     is_admin: bool
+    may_send_code: bool
     created_at: datetime
 
 
-def create_token(db: Database, user: str, is_admin: bool = False) -> str:
+def create_token(
+    db: Database, user: str, is_admin: bool = False, may_send_code: bool = False
+) -> str:
     if not _NAME.fullmatch(user):
         raise SpecError("user", "use up to 64 letters, digits and . _ @ + -")
     with db.change_queue() as session:
-        return _add_token(session, user, is_admin)
+        return _add_token(session, Caller(user, is_admin, may_send_code))
 
 
 def local_user(db: Database) -> Caller:
     """Whoever runs this process. They can open the database, so they need no token."""
     with db.change_queue() as session:
-        return Caller(session.merge(UserRow(name=getpass.getuser())).name)
+        return Caller(session.merge(UserRow(name=getpass.getuser())).name, may_send_code=True)
 
 
 def local_token(db: Database, file: Path) -> str:
@@ -52,7 +63,7 @@ def local_token(db: Database, file: Path) -> str:
     with db.change_queue() as session:
         if not file.exists() or _caller(session, file.read_text().strip()) is None:
             file.touch(mode=0o600)
-            file.write_text(_add_token(session, getpass.getuser(), is_admin=True) + "\n")
+            file.write_text(_add_token(session, Caller(getpass.getuser(), is_admin=True)) + "\n")
         return file.read_text().strip()
 
 
@@ -64,7 +75,7 @@ def authenticate(db: Database, token: str) -> Caller | None:
 def list_tokens(db: Database) -> list[Token]:
     with db.read() as session:
         return [
-            Token(row.id, row.owner, row.is_admin, datetime.fromtimestamp(row.created_at, UTC))
+            Token(row.id, *caller_of(row), datetime.fromtimestamp(row.created_at, UTC))
             for row in session.scalars(select(TokenRow).order_by(TokenRow.created_at))
         ]
 
@@ -99,8 +110,12 @@ def charge(session: Session, name: str, seconds: float) -> UserRow:
     return user
 
 
-def _add_token(session: Session, user: str, is_admin: bool) -> str:
-    session.merge(UserRow(name=user))
+def caller_of(token: TokenRow) -> Caller:
+    return Caller(token.owner, token.is_admin, token.may_send_code)
+
+
+def _add_token(session: Session, caller: Caller) -> str:
+    session.merge(UserRow(name=caller.name))
     session.flush()
     token_id = secrets.token_hex(4)
     token = f"ob_{token_id}_{secrets.token_urlsafe(32)}"
@@ -108,8 +123,9 @@ def _add_token(session: Session, user: str, is_admin: bool) -> str:
         TokenRow(
             id=token_id,
             digest=hashed(token),
-            owner=user,
-            is_admin=is_admin,
+            owner=caller.name,
+            is_admin=caller.is_admin,
+            may_send_code=caller.may_send_code,
             created_at=now(session),
         )
     )
@@ -117,9 +133,8 @@ def _add_token(session: Session, user: str, is_admin: bool) -> str:
 
 
 def _caller(session: Session, token: str) -> Caller | None:
-    query = select(TokenRow.owner, TokenRow.is_admin).where(TokenRow.digest == hashed(token))
-    found = session.execute(query).first()
-    return Caller(*found) if found else None
+    found = session.scalar(select(TokenRow).where(TokenRow.digest == hashed(token)))
+    return caller_of(found) if found else None
 
 
 def hashed(secret: str) -> str:

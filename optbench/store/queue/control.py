@@ -1,5 +1,7 @@
 """What an owner can do to a job: cancel, retry, add seeds, delete."""
 
+from typing import Any
+
 from sqlalchemy import delete, insert, literal, select, update
 from sqlalchemy.orm import Session
 
@@ -50,12 +52,12 @@ def delete_job(db: Database, caller: Caller, job_id: str) -> None:
 def retry(db: Database, caller: Caller, job_id: str, limits: Limits) -> Job:
     """Train what failed or was cancelled. If its code is gone, start over on the new code."""
     with db.change_queue() as session:
-        job = own_job(session, caller, job_id)
+        job = _job_to_train(session, caller, job_id)
         outdated = _is_outdated(session, job)
         if job.state == "succeeded" or (job.state in LIVE and not outdated):
             raise Conflict(f"job {job.id} is {job.state}, so there is nothing to retry")
         if outdated:
-            _start_over(session, job, limits)
+            start_over(session, job, job.spec, limits, keep=bool(job.finished_steps))
         else:
             _reopen(session, job, job.runs - job.finished_runs + job.failed_runs, limits)
             _go_on(session, job)
@@ -71,7 +73,7 @@ def add_seeds(
     idempotency_key: str | None = None,
 ) -> Job:
     with db.change_queue() as session:
-        job = own_job(session, caller, job_id)
+        job = _job_to_train(session, caller, job_id)
         if idempotency_key and _is_repeat(session, job, idempotency_key, digest(asked)):
             return describe(session, [job])[0]
         if job.state != "succeeded":
@@ -116,6 +118,12 @@ def own_job(session: Session, caller: Caller, job_id: str) -> JobRow:
     return job
 
 
+def _job_to_train(session: Session, caller: Caller, job_id: str) -> JobRow:
+    if (job := own_job(session, caller, job_id)).bundle:
+        caller.require_code_right()
+    return job
+
+
 def _is_repeat(session: Session, job: JobRow, key: str, request: str) -> bool:
     """Notes a new key, which a refusal then forgets with the rest of its transaction."""
     if (earlier := session.get(AdditionRow, (job.id, key))) is None:
@@ -140,6 +148,8 @@ def _is_outdated(session: Session, job: JobRow) -> bool:
     """Workers for its device are running, and none of them has its code."""
     plugins = needed_plugins(session, job)
     slots = [slot for slot in live_slots(session) if job.device in (None, slot.device_type)]
+    if job.bundle:  # With none that accepts code, it only has to wait for one.
+        slots = [slot for slot in slots if plugins_of(slot).accepts_code]
     return bool(slots) and not any(
         job.fingerprint in (None, slot.fingerprint) and plugins <= plugins_of(slot).sources
         for slot in slots
@@ -164,15 +174,22 @@ def _go_on(session: Session, job: JobRow) -> None:
     settle(session, job)
 
 
-def _start_over(session: Session, job: JobRow, limits: Limits) -> None:
-    """A comparison across two versions of the code would not be fair, so nothing is mixed."""
-    catalog = catalog_in(session)
-    _require_offered(plan_of(job), catalog)
-    plan, planned = make_plan(job.spec, catalog, limits)
+def start_over(session: Session, job: JobRow, document: Any, limits: Limits, keep: bool) -> None:
+    """A comparison across two versions of the code would not be fair, so nothing is mixed.
+
+    With `keep`, what the old code produced becomes a job of its own.
+    """
+    catalog = catalog_in(session, bundle=job.bundle)
+    if absent := not_offered(plan_of(job), catalog):
+        raise Conflict(
+            f"no running worker offers {min(absent)!r}; start one with its plugin, and retry then"
+            + catalog.why_broken
+        )
+    plan, planned = make_plan(document, catalog, limits)
     old_run_ids = linked_run_ids(session, job)
     if job.state in LIVE:
         end(session, job, "cancelled")
-    if job.finished_steps:
+    if keep:
         _keep_results(session, job)
     session.execute(delete(LinkRow).where(LinkRow.job_id == job.id))
     _reopen(session, job, plan.runs, limits)
@@ -181,7 +198,7 @@ def _start_over(session: Session, job: JobRow, limits: Limits) -> None:
     let_go(session, old_run_ids)
 
 
-def _require_offered(plan: Plan, catalog: Catalog) -> None:
+def not_offered(plan: Plan, catalog: Catalog) -> set[str]:
     """By their exact names: an absent plugin's `Lion` must not turn into the built-in `lion`."""
     absent = {entry.optimizer for entry in plan.entries} - catalog.optimizers.keys()
     for workload in plan.model_workloads:
@@ -189,16 +206,10 @@ def _require_offered(plan: Plan, catalog: Catalog) -> None:
         absent |= {workload.dataset.name} - catalog.datasets.keys()
     workloads = (each.workload for each in plan.workloads)
     problems = {each.name for each in workloads if isinstance(each, ProblemWorkload)}
-    absent |= problems - catalog.problems.keys()
-    if absent:
-        raise Conflict(
-            f"no running worker offers {min(absent)!r}; start one with its plugin, and retry then"
-            + catalog.why_broken
-        )
+    return absent | (problems - catalog.problems.keys())
 
 
 def _keep_results(session: Session, job: JobRow) -> None:
-    """What the old code produced moves to a job of its own."""
     copied = {column.name: getattr(job, column.name) for column in JobRow.__table__.c}
     own = {"id": new_job_id(), "name": f"{job.name[:180]} (earlier code)", "idempotency_key": None}
     session.add(JobRow(**copied | own))

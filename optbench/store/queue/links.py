@@ -1,16 +1,18 @@
 """Giving jobs their runs, through the team's cache, and letting runs go."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import case, delete, exists, func, insert, select, update
+from sqlalchemy import bindparam, case, delete, exists, func, insert, select, true, update
 from sqlalchemy.orm import Session
 
-from optbench.results.jobs import RunState
+from optbench.results.inputs import still_hold
+from optbench.results.jobs import LIVE, RunState
 from optbench.spec.axes.grids import describe
 from optbench.spec.catalog.optimizers import stack_family
 from optbench.spec.fields import digest
 from optbench.spec.plan import PlannedRun
+from optbench.spec.revisions import parts_of
 from optbench.spec.runs import RunSpec
 from optbench.store import chunks
 from optbench.store.database import batches, now
@@ -26,10 +28,15 @@ def link_runs(session: Session, job: JobRow, planned: Sequence[PlannedRun]) -> N
     _link(session, job, dict(enumerate(planned, start)), {})
 
 
-def relink(session: Session, job: JobRow, *which: Any) -> None:
-    """Point some of a job's links at runs on its present fingerprint that have not failed."""
+def relink(
+    session: Session, job: JobRow, *which: Any, present: Mapping[str, str] | None = None
+) -> None:
+    """Point some of a job's links at runs on its present fingerprint that have not failed.
+
+    A plugin's run is reused only where a worker has seen that what it read is still `present`.
+    """
     rows = session.execute(
-        select(LinkRow.__table__, RunRow.spec, RunRow.key, RunRow.fingerprint)
+        select(LinkRow.__table__, RunRow.spec, RunRow.fingerprint)
         .join_from(LinkRow, RunRow)
         .where(LinkRow.job_id == job.id, *which)
     ).all()
@@ -49,7 +56,8 @@ def relink(session: Session, job: JobRow, *which: Any) -> None:
             delete(LinkRow).where(LinkRow.job_id == job.id, LinkRow.position.in_(positions))
         )
     # A run with no fingerprint is this job's alone, and keeps the id that a client may have seen.
-    _link(session, job, planned, {row.key: row.run_id for row in rows if row.fingerprint is None})
+    own = {row.position: row.run_id for row in rows if row.fingerprint is None}
+    _link(session, job, planned, own, present)
     let_go(session, [row.run_id for row in rows])
 
 
@@ -92,21 +100,44 @@ def forget_progress(session: Session, runs: Collection[RunRow]) -> None:
     for run in runs:
         run.checkpoint, run.steps, run.saved_steps, run.totals, run.environment = None, 0, 0, {}, {}
         run.parked_on = None
+        run.inputs = None
     session.flush()
 
 
+def stands_in(run: Any, fingerprint: Any) -> Any:
+    """Whether a job may take this run. One that has yet to end needs the code that began it."""
+    is_whole = run.state.in_(("succeeded", "diverged"))
+    return is_whole | ((run.state != "failed") & (run.fingerprint == fingerprint))
+
+
+def can_be_checked(run: Any) -> Any:
+    """Whether a plugin's run has said all that it read. One that is in training may read more."""
+    return run.inputs.is_not(None) & run.state.not_in(LIVE)
+
+
 def _link(
-    session: Session, job: JobRow, planned: dict[int, PlannedRun], own: dict[str, int]
+    session: Session,
+    job: JobRow,
+    planned: dict[int, PlannedRun],
+    own: dict[int, int],
+    present: Mapping[str, str] | None = None,
 ) -> None:
     specs = {position: run.spec.model_dump(mode="json") for position, run in planned.items()}
-    keys = {position: digest(spec) for position, spec in specs.items()}
-    found = _in_cache(session, job, set(keys.values()))
-    kept = {key: run_id for key, run_id in own.items() if key not in found}
-    _update(session, list(kept.values()), fingerprint=job.fingerprint)
+    keys = {position: _key(job, run.spec, specs[position]) for position, run in planned.items()}
+    asked = {keys[at] for at, run in planned.items() if present is not None or not run.spec.plugins}
+    found = _in_cache(session, job, asked, present)
+    kept = {
+        keys[position]: run_id for position, run_id in own.items() if keys[position] not in found
+    }
+    if kept:
+        session.connection().execute(
+            update(RunRow).where(RunRow.id == bindparam("run")).values(fingerprint=job.fingerprint),
+            [{"run": run_id, "key": key} for key, run_id in kept.items()],
+        )
     ids = kept | {key: run_id for key, (run_id, _) in found.items()}
     take_up(session, list(ids.values()))
     new = {
-        key: _new_run(key, planned[position], specs[position], job.fingerprint)
+        key: _new_run(key, planned[position], specs[position], job)
         for position, key in keys.items()
         if key not in ids
     }
@@ -135,35 +166,44 @@ def _insert_runs(session: Session, rows: list[dict[str, Any]]) -> dict[str, int]
     return dict(session.execute(select(RunRow.key, RunRow.id).where(RunRow.id > newest)).all())
 
 
+def _key(job: JobRow, run: RunSpec, written: dict[str, Any]) -> str:
+    revisions = [(job.revisions or {}).get(part, "1") for part in parts_of(run)]
+    # One file of a bundle can change what another computes, so its runs are its sender's alone.
+    sender = job.owner if job.bundle and run.plugins else None
+    return digest([written, revisions, sender])
+
+
 def _in_cache(
-    session: Session, job: JobRow, keys: Collection[str]
+    session: Session, job: JobRow, keys: Collection[str], present: Mapping[str, str] | None
 ) -> dict[str, tuple[int, RunState]]:
-    """For each key, the equal run that is furthest along."""
+    """For each key, the newest equal run that has finished, or else the one furthest along."""
     if not job.cache or job.fingerprint is None:
         return {}
     query = (
-        select(RunRow.key, RunRow.id, RunRow.state)
-        .where(RunRow.fingerprint == job.fingerprint, RunRow.state != "failed")
-        .order_by(case((RunRow.state.in_(FINISHED), 1), else_=0), RunRow.steps, RunRow.id.desc())
+        select(RunRow.key, RunRow.id, RunRow.state, RunRow.inputs)
+        .where(stands_in(RunRow, job.fingerprint))
+        .where(true() if present is None else can_be_checked(RunRow))
+        .order_by(case((RunRow.state.in_(FINISHED), None), else_=RunRow.steps).nulls_last())
+        .order_by(RunRow.id)
     )
     return {
         key: (run_id, state)
         for some in batches(list(keys))
-        for key, run_id, state in session.execute(query.where(RunRow.key.in_(some)))
+        for key, run_id, state, inputs in session.execute(query.where(RunRow.key.in_(some)))
+        if still_hold(inputs or {}, present or {})
     }
 
 
-def _new_run(
-    key: str, run: PlannedRun, spec: dict[str, Any], fingerprint: str | None
-) -> dict[str, Any]:
+def _new_run(key: str, run: PlannedRun, spec: dict[str, Any], job: JobRow) -> dict[str, Any]:
     configuration = run.spec.configuration
     workload_key = digest(spec["workload"])
     rate = {name: value for name, value in configuration.hyperparameters.items() if name == "lr"}
+    code = [job.bundle, *sorted(run.spec.plugins)] if run.spec.plugins else None
     return {
         "key": key,
         "workload_key": workload_key,
-        "stack_key": digest([workload_key, stack_family(configuration), run.spec.timing]),
-        "fingerprint": fingerprint,
+        "stack_key": digest([workload_key, stack_family(configuration), run.spec.timing, code]),
+        "fingerprint": job.fingerprint,
         "spec": spec,
         "optimizer": configuration.optimizer,
         "config": describe(configuration.optimizer, rate | run.varied),

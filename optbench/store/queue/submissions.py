@@ -1,6 +1,7 @@
 """Accepting a job, and pinning it to a device and to the workers' code."""
 
 import json
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,15 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from optbench.results.jobs import Job
+from optbench.spec.catalog.plugins import ACCEPTS_CODE, BUNDLE_ID
+from optbench.spec.errors import SpecError
 from optbench.spec.fields import digest
+from optbench.spec.job import require_mapping
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, PlannedRun, make_plan
 from optbench.spec.runs import BatchedWorkload, DeviceType
+from optbench.store.accounts.users import Caller
+from optbench.store.bundles import offered_by
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict, TooMany
 from optbench.store.queue.job_state import settle
@@ -38,6 +44,7 @@ class Submission:
     """Cancel the job unless `attend` is called within this many seconds."""
     text: str | None = None
     """What `document` was read from."""
+    may_send_code: bool = False
 
 
 def submit(db: Database, submission: Submission, limits: Limits) -> Job:
@@ -47,7 +54,11 @@ def submit(db: Database, submission: Submission, limits: Limits) -> Job:
         with db.read() as session:
             if earlier := _earlier(session, submission):
                 return describe(session, [earlier])[0]
-    plan, planned = make_plan(submission.document, read_catalog(db, submission.job_id), limits)
+    document, bundle = without_bundle(submission.document)
+    if bundle:
+        Caller(submission.owner, may_send_code=submission.may_send_code).require_code_right()
+    catalog = read_catalog(db, submission.job_id, bundle)
+    plan, planned = make_plan(document, catalog, limits)
     with db.change_queue() as session:
         job = _earlier(session, submission)
         if job is None:
@@ -57,6 +68,15 @@ def submit(db: Database, submission: Submission, limits: Limits) -> Job:
         return describe(session, [job])[0]
 
 
+def without_bundle(document: Any) -> tuple[dict[str, Any], str | None]:
+    """A spec, and the bundle that it names, which decides the catalogue that it is read with."""
+    spec = dict(require_mapping(document))
+    bundle = spec.pop("bundle", None)
+    if bundle is not None and not (isinstance(bundle, str) and re.fullmatch(BUNDLE_ID, bundle)):
+        raise SpecError("bundle", "give the id that sending the code answered with")
+    return spec, bundle
+
+
 def start(session: Session, job: JobRow, plan: Plan, planned: Sequence[PlannedRun]) -> None:
     """Give a job that has no runs its first stage, on the code that workers have now."""
     set_plan(job, plan)
@@ -64,7 +84,11 @@ def start(session: Session, job: JobRow, plan: Plan, planned: Sequence[PlannedRu
     session.add(job)
     session.flush()
     marks = {("tag", tag) for tag in plan.spec.tags}
-    marks |= {("plugin", source) for run in planned for source in run.spec.plugins}
+    if job.bundle:
+        offered_by(session, job.bundle)  # under the lock, as it may just have been deleted
+        marks |= {("plugin", ACCEPTS_CODE)}
+    else:
+        marks |= {("plugin", source) for run in planned for source in run.spec.plugins}
     marks |= {("dataset", workload.dataset.name) for workload in plan.model_workloads}
     session.execute(delete(MarkRow).where(MarkRow.job_id == job.id))
     session.add_all(MarkRow(job_id=job.id, kind=kind, value=value) for kind, value in marks)
@@ -135,6 +159,7 @@ def _new_job(session: Session, submission: Submission, plan: Plan) -> JobRow:
         request_digest=digest(submission.document),
         priority=PRIORITIES.index(plan.spec.priority),
         cache=plan.spec.cache,
+        bundle=without_bundle(submission.document)[1],
         state="queued",
         device=None if plan.spec.device == "auto" else plan.spec.device,
         allowed_seconds=plan.spec.time_limit_seconds,

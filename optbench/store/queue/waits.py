@@ -38,6 +38,11 @@ class _Scene:
             if self._on_its_device(job, drained=True):
                 message = f"Every worker{named} is drained. `optbench drain NAME --undo` ends that."
             return Waiting(code="no_worker", message=message)
+        if job.bundle and not any(plugins_of(slot).accepts_code for slot in slots):
+            message = (
+                "No worker for it accepts code. Start one with `optbench worker --accept-code`."
+            )
+            return Waiting(code="no_worker", message=message)
         if not (slots := self._on_its_code(job)):
             message = (
                 "It is pinned to code or plugins that no running worker has. "

@@ -8,19 +8,23 @@ from sqlalchemy.orm import Session
 from optbench.spec.catalog.datasets import DatasetInfo
 from optbench.spec.catalog.lookup import Catalog
 from optbench.store.artifacts import Artifacts, upload_key
+from optbench.store.bundles import offered_by
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict
 from optbench.store.queue.slots import live_slots, plugins_of
 from optbench.store.tables import UploadRow
 
 
-def read_catalog(db: Database, job_id: str | None = None) -> Catalog:
+def read_catalog(db: Database, job_id: str | None = None, bundle: str | None = None) -> Catalog:
     with db.read() as session:
-        return catalog_in(session, job_id)
+        return catalog_in(session, job_id, bundle)
 
 
-def catalog_in(session: Session, job_id: str | None = None) -> Catalog:
+def catalog_in(session: Session, job_id: str | None = None, bundle: str | None = None) -> Catalog:
+    """A bundle was inspected together with a worker's own plugins, and takes their place."""
     uploads = map(DatasetInfo.model_validate, session.scalars(select(UploadRow.info)).all())
+    if bundle:
+        return Catalog.of([offered_by(session, bundle)], uploads)
     return Catalog.of(map(plugins_of, live_slots(session, job_id)), uploads)
 
 

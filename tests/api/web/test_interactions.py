@@ -8,10 +8,13 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect
 
+from optbench.bundles.bundle import Bundle
 from optbench.results.progress import Outcome
 from optbench.store.accounts.users import Caller, create_token
-from optbench.store.queue import control, leases
+from optbench.store.queue import control, leases, slots
+from optbench.store.reads.jobs import get_job
 from tests.api.made_up import plain_job, plain_loss, plainly_trained
+from tests.api.test_bundles import ACCEPTING, CODE, inspecting
 from tests.api.web.browsers import SCREENS, choices, touch, watched
 from tests.servers import free_port, wait_for
 from tests.store.team import spec
@@ -353,3 +356,25 @@ def test_a_data_file_is_uploaded_in_the_editor(page):
     text = page.get_by_label("Job spec")
     text.fill(text.input_value().replace("batch_size: 64", "batch_size: 8"))
     expect(page.locator("#plan")).to_contain_text("mlp on my_table")
+
+
+def test_a_folder_of_code_goes_with_the_job_and_with_a_copy_of_it(chromium, url, team, tmp_path):
+    (tmp_path / "lab" / "venv").mkdir(parents=True)
+    for name in "mine.py", ".env", "venv/pyvenv.cfg", "venv/python":
+        (tmp_path / "lab" / name).write_bytes(CODE)
+    team.slot("accepting", plugins=ACCEPTING)
+    with watched(chromium, url, base_url=url) as page, inspecting(team.db):
+        page.goto(f"/sign-in#{create_token(team.db, 'owner', may_send_code=True)}")
+        page.wait_for_url("/jobs")
+        page.goto("/new")
+        page.get_by_label("Job spec").fill(WRITTEN.replace("sgd", "Mine"))
+        page.get_by_text("Send your own code").click()
+        page.get_by_label("Or a folder").set_input_files(tmp_path / "lab")
+        expect(page.locator("#sent")).to_have_text("Sent mine.py. The spec can name Mine.")
+        page.get_by_role("button", name="Submit").click()
+        page.wait_for_url(re.compile(r"/jobs/\w+"))
+        job = get_job(team.db, page.url.rpartition("/")[2][:16])
+        page.goto(f"/new?job={job.id}")
+        expect(page.locator("#plan")).to_contain_text("mlp on digits")
+    slots.check_out(team.db, "accepting")
+    assert job.bundle == Bundle.of({"mine.py": CODE}).id

@@ -8,7 +8,9 @@
   const [plan, gutter, restored] = ["plan", "gutter", "restored"].map((id) => document.getElementById(id));
   // One draft for each user and starting point, so that opening an example overwrites nothing.
   const draftKey = `draft ${form.dataset.user} ${location.search}`;
-  let typing, attempt;
+  const code = document.getElementById("code");
+  const withCode = (address) => (code.dataset.bundle ? `${address}?bundle=${code.dataset.bundle}` : address);
+  let typing, attempt, sending;
   let tabLeaves = false;
 
   function showError(error, place = plan) {
@@ -30,7 +32,7 @@
   async function showPlan() {
     const text = spec.value;
     try {
-      const html = await (await send(`/new/plan`, text)).text();
+      const html = await (await send(withCode("/new/plan"), text)).text();
       if (text !== spec.value) return;
       plan.innerHTML = html;
       showLines([...plan.querySelectorAll("[data-line]")].map((each) => Number(each.dataset.line)));
@@ -104,12 +106,42 @@
     // A second click, or a retry after a lost answer, must not make a second job.
     attempt ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
     try {
-      const response = await send(`/jobs`, spec.value.replace(/\n?$/, "\n"), { "Idempotency-Key": attempt });
+      await sending; // without its code, a plugin's name might mean a built-in optimizer
+      const response = await send(withCode("/jobs"), spec.value.replace(/\n?$/, "\n"), { "Idempotency-Key": attempt });
       localStorage.removeItem(draftKey);
       location.assign(`/jobs/${(await response.json()).id}`);
     } catch (error) {
       if (error.status === 422) await showPlan(); // which has each fault's line
       if (error.status !== 422 || !plan.querySelector(".faults")) showError(error);
+    }
+  });
+
+  /** A folder's own name is kept only where it is a package. What looks private never leaves the machine. */
+  async function sendCode(files) {
+    const pathOf = (file) => file.webkitRelativePath || file.name;
+    const isPackage = files.some((file) => /^[^/]+\/__init__\.py$/.test(pathOf(file)));
+    const environments = files.flatMap((file) => pathOf(file).match(/^.*\/(?=pyvenv\.cfg$|conda-meta\/)/) ?? []);
+    const body = new FormData();
+    for (const file of files.filter((file) => !environments.some((folder) => pathOf(file).startsWith(folder)))) {
+      const name = isPackage ? pathOf(file) : pathOf(file).replace(/^[^/]+\//, "");
+      if (!new RegExp(code.dataset.private, "i").test(name)) body.append(files.length > 1 ? "file" : "plugin", file, name);
+    }
+    return (await send("/new/bundles", body)).json();
+  }
+
+  code.addEventListener("change", async ({ target }) => {
+    const sent = document.getElementById("sent");
+    sent.textContent = "A worker is loading it…";
+    const mine = (sending = sendCode([...target.files]));
+    target.value = ""; // so that choosing an edited file again counts as a change
+    try {
+      const { id, files, offers } = await mine;
+      if (mine !== sending) return;
+      [code.dataset.bundle, attempt] = [id, null];
+      sent.replaceChildren(element("p", { className: "notice" }, `Sent ${files.join(", ")}. The spec can name ${offers.join(", ")}.`));
+      showPlan();
+    } catch (error) {
+      if (mine === sending) showError(error, sent);
     }
   });
 

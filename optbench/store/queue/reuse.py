@@ -1,0 +1,66 @@
+"""Reusing plugins' runs. Only a worker can tell whether what they read is still the same."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, aliased
+
+from optbench.results.inputs import still_hold
+from optbench.store.database import Database, batches
+from optbench.store.queue.job_state import settle
+from optbench.store.queue.links import can_be_checked, relink, stands_in
+from optbench.store.queue.release import releasing
+from optbench.store.tables import IS_LIVE, IS_OPEN, IS_QUEUED, JobRow, LeaseRow, LinkRow, RunRow
+
+
+class Origin(NamedTuple):
+    job_id: str
+    bundle: str | None
+    inputs: set[str]
+    """The names of what was read by the runs that might stand in for the lease's."""
+
+
+def origin_of(db: Database, fence: int) -> Origin | None:
+    """Of a lease's runs. None once their job has been deleted."""
+    leased = select(JobRow.id, JobRow.bundle).join(LeaseRow, LeaseRow.job_id == JobRow.id)
+    with db.read() as session:
+        if (job := session.execute(leased.where(LeaseRow.id == fence)).first()) is None:
+            return None
+        earlier = _earlier(session, RunRow.lease_id == fence)
+        return Origin(job.id, job.bundle, {name for _, inputs in earlier for name in inputs})
+
+
+def reuse(db: Database, fence: int, present: Mapping[str, str]) -> bool:
+    """If an earlier run read what is `present`, end the lease and give its jobs all such runs."""
+    with db.read() as session:
+        if not _replaceable(session, present, RunRow.lease_id == fence):
+            return False
+    with releasing(db, fence) as (session, _, runs):
+        session.flush()
+        linked = select(LinkRow.job_id).where(LinkRow.run_id.in_([run.id for run in runs]))
+        for job in session.scalars(select(JobRow).where(JobRow.id.in_(linked), IS_LIVE)).all():
+            positions = _replaceable(session, present, JobRow.id == job.id, IS_QUEUED)
+            for some in batches(sorted(positions)):
+                relink(session, job, LinkRow.position.in_(some), present=present)
+            settle(session, job)
+        runs.clear()  # Some are gone, and `settle` has counted the rest.
+    return True
+
+
+def _replaceable(session: Session, present: Mapping[str, str], *which: Any) -> set[int]:
+    return {place for place, inputs in _earlier(session, *which) if still_hold(inputs, present)}
+
+
+def _earlier(session: Session, *which: Any) -> Iterable[Any]:
+    """For the links to some runs that have not begun: a position, with an equal run's inputs."""
+    earlier = aliased(RunRow)
+    return session.execute(
+        select(LinkRow.position, earlier.inputs)
+        .select_from(LinkRow)
+        .join(JobRow)
+        .join(RunRow)
+        .join(earlier, earlier.key == RunRow.key)
+        .where(IS_OPEN, IS_LIVE, JobRow.cache, RunRow.saved_steps == 0, *which)
+        .where(can_be_checked(earlier), stands_in(earlier, JobRow.fingerprint))
+    )
