@@ -1,9 +1,10 @@
 """Every random choice follows from (seed, purpose, position), so runs of one seed are paired."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from functools import cache
 
 import numpy as np
 import torch
@@ -25,10 +26,33 @@ def generator(seed: int, purpose: Purpose, position: int) -> np.random.Generator
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, position)))
 
 
-def host_generators() -> object:
-    """A mark that changes with each draw from Python's, numpy's or torch's CPU generator."""
-    _, words, *position = np.random.get_state()
-    return random.getstate(), words[0], position, torch.get_rng_state().numpy().tobytes()
+def watch_host_generators() -> Callable[[], bool]:
+    """Gives a test, for one use, of whether Python's, numpy's or torch's CPU generator has drawn.
+
+    It reseeds them, which is far quicker than reading their states.
+    """
+    untouched = _first_draws()
+    _seed_watched()
+    return lambda: _draw_from_each() != untouched
+
+
+def _seed_watched() -> None:
+    for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        seed(LARGEST_32_BIT_PRIME)
+
+
+def _draw_from_each() -> tuple[float, ...]:
+    return (
+        random.random(),
+        np.random.random(),
+        torch.rand((), dtype=torch.float64, device="cpu").item(),
+    )
+
+
+@cache
+def _first_draws() -> tuple[float, ...]:
+    _seed_watched()
+    return _draw_from_each()
 
 
 class GlobalGenerators:

@@ -16,7 +16,7 @@ from optbench.engine.lockstep.numbers import Apart, Varying, gathered, raised, v
 from optbench.engine.lockstep.operations import Operations
 from optbench.engine.lockstep.state import Joint
 from optbench.engine.lockstep.tensors import Stacked, stacked
-from optbench.engine.randomness import host_generators
+from optbench.engine.randomness import watch_host_generators
 
 MOST_KEPT_CALLS = 32
 KEPT_GRADIENT_BYTES = 2**25
@@ -65,9 +65,9 @@ class Cohort:
                 raise Apart("it holds an object that cannot be copied")
         call = self._own_part(call)
         try:
-            generators = host_generators()
+            has_drawn = watch_host_generators()
             result = self._make(call)
-            if host_generators() != generators:
+            if has_drawn():
                 raise Apart("it draws random numbers")
         except Apart:
             self._go_back()
@@ -96,7 +96,7 @@ class Cohort:
         grads = torch.index_select(
             call.grads, 0, self._index, out=self._kept_grads[len(self._kept)]
         )
-        return Call(call.action, numbers, grads, call.losses.detach()[self._index])
+        return Call(call.action, numbers, grads, call.losses.detach().index_select(0, self._index))
 
     def _repeat(self, call: Call) -> None:
         try:

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import torch
 from torch import Tensor
 
 NUMBERS = int, float, np.integer, np.floating
+KEPT_COLUMNS = 64
 
 raised: ContextVar[list["Apart"]] = ContextVar("raised")
 """Collects each `Apart` as it is made, since a bare `except:` in an optimizer can swallow one."""
@@ -56,7 +58,7 @@ def gathered(values: list[Any]) -> Any:
     first = values[0]
     if values.count(first) == len(values):
         return first
-    if all(isinstance(x, NUMBERS) and type(x) is not bool for x in values):
+    if all(issubclass(kind, NUMBERS) and kind is not bool for kind in {*map(type, values)}):
         return Varying(values)
     return agreed(values, "a condition" if isinstance(first, bool | np.bool) else "a value")
 
@@ -72,22 +74,14 @@ def for_each_run(function: Callable[..., Any], *args: Any) -> Any:
 class Varying:
     """A number for each run. Arithmetic is Python's own, run by run, so it is exact."""
 
-    __slots__ = ("_columns", "values")
+    __slots__ = ("values",)
 
     def __init__(self, values: list[Any]) -> None:
         self.values = values
-        self._columns: dict[Hashable, Tensor] = {}
 
     def column(self, like: Tensor) -> Tensor:
         """The values as [runs, 1, ...], to broadcast against `like`."""
-        key = like.dtype, like.device, like.ndim
-        if key not in self._columns:
-            column = torch.tensor(self.values, dtype=like.dtype)
-            if not math.isfinite(column.sum()):
-                raise OverflowError  # Torch refuses some such numbers, which each run must see.
-            shape = [-1] + [1] * (like.ndim - 1)
-            self._columns[key] = column.view(shape).to(like.device, non_blocking=True)
-        return self._columns[key]
+        return _column(tuple(self.values), like.dtype, like.device, like.ndim)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -136,6 +130,15 @@ class Varying:
     def __torch_function__(cls, *_: Any, **__: Any) -> Any:
         """Having this makes torch accept it for any argument. `Operations` answers first."""
         raise RuntimeError("a number of several runs was kept outside its optimizer")
+
+
+@lru_cache(KEPT_COLUMNS)
+def _column(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device, ndim: int) -> Tensor:
+    """Optimizers work out the same numbers for each parameter, and many at each step."""
+    if not math.hypot(*values) < torch.finfo(dtype).max:
+        raise OverflowError  # Torch refuses some such numbers, which each run must see for itself.
+    column = torch.tensor(values, dtype=dtype).view(-1, *[1] * (ndim - 1))
+    return column.to(device, non_blocking=True)
 
 
 def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:

@@ -18,7 +18,7 @@ from optbench.engine.passes.modules import UNUSED_PARAMETERS, ModulePasses, are_
 from optbench.engine.passes.python_state import PythonState
 from optbench.engine.passes.tracks import Track
 from optbench.engine.protocols import Unfit
-from optbench.engine.randomness import Purpose, host_generators
+from optbench.engine.randomness import Purpose, watch_host_generators
 from optbench.logbook import Notepad
 
 DEVICE_TYPE = "cuda"
@@ -120,7 +120,7 @@ class Lane:
     def _require_repeatable(self, one_pass: Callable[[], None]) -> None:
         """A replay runs no Python, so the pass must depend on nothing but tensors on the device."""
         state = PythonState(self._stand_in.model, self.run.problem.loss)
-        generators = host_generators()
+        has_drawn = watch_host_generators()
         try:
             with self.track.rehearsing(may_wait=False), uncompiled():
                 one_pass()
@@ -129,7 +129,7 @@ class Lane:
                 state.undo()
         if change:
             raise Unfit(f"its pass changes {change}")
-        if host_generators() != generators:
+        if has_drawn():
             raise Unfit("its pass draws random numbers on the CPU")
 
     def _pass(self, pieces: list[Piece]) -> None:

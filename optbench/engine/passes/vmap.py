@@ -24,7 +24,7 @@ from optbench.engine.passes.modules import (
 )
 from optbench.engine.passes.python_state import PythonState
 from optbench.engine.protocols import Unfit
-from optbench.engine.randomness import Purpose, host_generators
+from optbench.engine.randomness import Purpose, watch_host_generators
 from optbench.logbook import Notepad
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 
@@ -158,8 +158,8 @@ class Group:
         """The function, if it draws no number that would be one seed's alone."""
 
         def watched(*arguments: Any) -> Any:
-            before, result = host_generators(), function(*arguments)
-            if host_generators() != before:
+            has_drawn, result = watch_host_generators(), function(*arguments)
+            if has_drawn():
                 raise _Unlike
             return result
 

@@ -33,11 +33,6 @@ class LockstepUpdate(OwnUpdate):
         self._join = partial(Lockstep, weights=objective.views(weights), narrowest=narrowest)
         self._lockstep: Lockstep | None = None
         self._is_scheduled = any(run.spec.configuration.schedule for run in runs)
-        self._done = 0
-
-    def begin_step(self, done: int) -> None:
-        self._done = done
-        super().begin_step(done)
 
     def step(self, loss: Tensor) -> Step:
         if not self._done:  # A first step shows whether it takes a closure, and may rebuild it.

@@ -22,13 +22,17 @@ class OwnUpdate(BaseUpdate):
         super().__init__(objective)
         self._runs = dict(enumerate(runs))
         self._grads = [*zip(*(x.unbind() for x in objective.views(objective.grads)), strict=True)]
+        self._done = 0
+        self._touched: list[Run] = []
+        """The runs whose own code has run since the last step began."""
         self._searchable = objective if isinstance(objective, Searchable) else None
 
     def begin_step(self, done: int) -> None:
-        for _, run in self._working():
-            if obstacle := run.obstacle_to_other_passes():
+        self._done = done
+        while self._touched:
+            run = self._touched.pop()
+            if not run.failure and (obstacle := run.obstacle_to_other_passes()):
                 raise Unfit(obstacle)
-            run.begin_step(done)
 
     def step(self, loss: Tensor) -> Step:
         return step_of(self._step_each(self._working(), loss), self._runs, loss)
@@ -42,6 +46,7 @@ class OwnUpdate(BaseUpdate):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         swapping = [(row, run) for row, run in self._working() if run.optimizers.swaps_weights]
+        self._touched = [*self._runs.values()]
         self._switch(swapping, "eval")
         yield
         self._switch(swapping, "train")
@@ -55,7 +60,9 @@ class OwnUpdate(BaseUpdate):
     def _step_each(self, runs: list[tuple[int, Run]], loss: Tensor) -> dict[int, Stepped]:
         stepped = {}
         for row, run in runs:
+            self._touched.append(run)
             with run.guarded():
+                run.begin_step(self._done)
                 _give_gradients(run, grads := self._grads[row])
                 passes = RowPasses(self._searchable, row, run, grads) if self._searchable else None
                 stepped[row] = run.update(loss[row].clone(), passes)
