@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from optbench.engine.loop import Run
+from optbench.engine.passes.channels_last import ChannelsLastPasses
 from optbench.engine.passes.formulas import FormulaPasses
 from optbench.engine.passes.graphs import chain_passes
 from optbench.engine.passes.lanes import LanePasses
@@ -25,6 +26,7 @@ PASSES: dict[str, Callable[[Sequence[Run]], Objective]] = {
     "kernels": chain_passes,
     "compiled lanes": partial(LanePasses, compiled=True),
     "lanes": LanePasses,
+    "channels last": ChannelsLastPasses,
     "vmap": VmapPasses,
 }
 # Those that work from the runs' own optimizers, for where no stacked update is written.

@@ -99,6 +99,9 @@ class Objective(Protocol):
 
     def evaluate(self, rows: Sequence[int]) -> dict[int, dict[str, Any]]: ...
 
+    def retire(self, row: int) -> None:
+        """The run has ended, and its losses and gradients may be anything from now on."""
+
     def read(self, row: int) -> None:
         """Copy the weights from the row's module."""
 

@@ -79,7 +79,11 @@ class FastStepper:
         self.update: Callable[[Tensor], Step] = update.step
         if update.capturable and objective.weights.is_cuda:
             self.update = graphed_step(update, objective, self.notes)
-        self.retire, self.layer_rates = update.retire, update.layer_rates
+        self.layer_rates = update.layer_rates
+
+    def retire(self, row: int) -> None:
+        self.objective.retire(row)
+        self._update.retire(row)
 
     def differentiate(self, done: int) -> dict[str, Tensor]:
         objective = self.objective

@@ -8,7 +8,7 @@ from optbench.engine.environment import make_products_repeatable
 make_products_repeatable()
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def _cheap_collections():
     """As in a trainer, the collection before each stack skips what was there already."""
     gc.freeze()

@@ -23,8 +23,9 @@ class Block(nn.Module):
 
 
 class Net(nn.Module):
-    def __init__(self, habit):
+    def __init__(self, habit, filters):
         super().__init__()
+        self.filters = nn.Conv2d(2, 2, 3, padding=1) if filters else None
         self.habit, self.calls, self.cache = habit, 0, None
         self.first, self.blocks = nn.Linear(4, 6), nn.Sequential(Block(), Block())
         self.head, self.norm = nn.Linear(6, 3), nn.BatchNorm1d(6, affine=False)
@@ -34,6 +35,10 @@ class Net(nn.Module):
         self.first.bias.requires_grad_(False)
 
     def forward(self, x):
+        if self.filters:
+            images = self.filters(torch.stack([x, x.flip(1)], 1).view(-1, 2, 2, 2))
+            images = F.dropout(images, 0.2, self.training and self.habit == "dropout")
+            x = images.view(len(x), -1)[:, 2:6]
         x = self.blocks(self.norm(self.first(x)) @ self.projections[0])
         is_late = self.training and len(x) < 8  # an epoch's short last batch
         match self.habit:
@@ -80,13 +85,13 @@ def accuracy(model, batches):
 
 
 @optbench.problem
-def habitual(habit: str = "none"):
+def habitual(habit: str = "none", filters: bool = False):
     """Each epoch has six batches of 8, and one of 5."""
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(73, 4, generator=generator, dtype=torch.float64).to(torch.get_default_dtype())
     y = x[:, :3].argmax(1)
     return optbench.Problem(
-        model=lambda: Net(habit),
+        model=lambda: Net(habit, filters),
         loss=lambda model, batch: F.cross_entropy(model(batch[0].mul_(2)), batch[1]),
         train=TensorDataset(x[:53], y[:53]),
         validation=TensorDataset(x[53:], y[53:]),

@@ -12,10 +12,12 @@ from tests.engine.stacks import float64, runs_of, small, stack_of, train, train_
 RATES = [0.01, 0.02, 0.03]
 
 
-def habitual(model="none", optimizer="none", seeds=2, **entry):
-    problem = {"name": "habitual", "habit": model}
+def habitual(model="none", optimizer="none", seeds=2, filters=False, **entry):
+    problem = {"name": "habitual", "habit": model, "filters": filters}
     workload = {"problem": problem, "batch_size": 8, "drop_last": False}
-    entry = {"name": "Habitual", "lr": RATES, "habit": optimizer} | entry
+    entry = (
+        entry if "name" in entry else {"name": "Habitual", "lr": RATES, "habit": optimizer} | entry
+    )
     return runs_of(workload | {"steps": 10, "eval_every": 4}, [entry], seeds)
 
 
@@ -41,7 +43,7 @@ def assert_outcome(notes, accelerator, reason):
     if reason is None:
         assert (notes["passes"], notes.get("not_accelerated")) == (accelerator, None)
     else:
-        assert notes["passes"] == "plain"
+        assert notes["passes"] != accelerator
         assert f"{accelerator}: {reason}" in notes["not_accelerated"]
 
 
@@ -61,26 +63,30 @@ MODEL_HABITS = {
     "a late unused layer": "from step 7, some of its parameters get no gradient",
 }
 IN_VMAP = MODEL_HABITS | {"numpy's numbers": None, "its own generator": "it uses its own Generator"}
+IN_CHANNELS_LAST = {
+    habit: MODEL_HABITS[habit]
+    for habit in ("dropout", "logging", "a late counter", "a late unused layer")
+} | {"reading back": None}
 IN_LANES = MODEL_HABITS | {
     "numpy's numbers": "its pass draws random numbers on the CPU",
     "its own generator": "its pass changes a tensor, array or generator",
 }
 
 
-def habit_runs(habit):
-    """torch's own optimizer skips a parameter without a gradient."""
-    runs = habitual(habit)
-    if habit != "a late unused layer":
-        return runs
-    workload = {"problem": {"name": "habitual", "habit": habit}, "batch_size": 8}
-    return runs_of(
-        workload | {"drop_last": False, "steps": 10}, [{"name": "adamw", "lr": RATES}], 2
-    )
+def habit_runs(habit, filters=False):
+    # torch's own optimizer skips a parameter without a gradient.
+    entry = {"name": "adamw", "lr": RATES} if habit == "a late unused layer" else {}
+    return habitual(habit, filters=filters, **entry)
 
 
 @pytest.mark.parametrize(("habit", "reason"), IN_VMAP.items())
 def test_vmap_gives_the_plain_loops_result(habit, reason):
     assert_outcome(notes_of_compared(habit_runs(habit)), "vmap", reason)
+
+
+@pytest.mark.parametrize(("habit", "reason"), IN_CHANNELS_LAST.items())
+def test_channels_last_gives_the_plain_loops_result(habit, reason):
+    assert_outcome(notes_of_compared(habit_runs(habit, True)[2:4]), "channels last", reason)
 
 
 @pytest.fixture
@@ -92,13 +98,13 @@ def recorded_lanes(monkeypatch):
 @pytest.mark.usefixtures("recorded_lanes")
 @pytest.mark.parametrize(("habit", "reason"), IN_LANES.items())
 def test_lanes_of_recorded_kernels_give_the_plain_loops_result(habit, reason):
-    assert_outcome(notes_of_compared(habit_runs(habit)[2:4]), "lanes", reason)
+    assert_outcome(notes_of_compared(habit_runs(habit, True)[2:4]), "lanes", reason)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("habit", "reason"), IN_LANES.items())
 def test_lanes_on_a_gpu_give_the_plain_loops_result(habit, reason):
-    assert_outcome(notes_of_compared(habit_runs(habit), "cuda:0"), "lanes", reason)
+    assert_outcome(notes_of_compared(habit_runs(habit, True), "cuda:0"), "lanes", reason)
 
 
 @pytest.mark.gpu

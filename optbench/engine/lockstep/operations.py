@@ -77,7 +77,7 @@ def _rule(func: Function) -> Rule:
         return _read
     if name in NEEDS_ITS_OWN_MEMORY | NEEDS_AUTOGRAD:
         return partial(_refuse, f"it calls {name}")
-    if _is_random(name):
+    if is_random(name):
         return partial(_refuse, "it draws random numbers")
     if name.startswith("_foreach_"):
         return partial(_foreach, name.removeprefix("_foreach_"))
@@ -90,7 +90,7 @@ def _rule(func: Function) -> Rule:
     return _OTHERS.get(name, _batched)
 
 
-def _is_random(name: str) -> bool:
+def is_random(name: str) -> bool:
     packet = getattr(torch.ops.aten, name, None)
     overloads = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []
     return any(torch.Tag.nondeterministic_seeded in getattr(packet, o).tags for o in overloads)

@@ -32,10 +32,14 @@ class FlatWeights:
         self.weights = runs[0].params[0].new_empty(len(runs), self.layers[-1].stop)
         self.grads = torch.zeros_like(self.weights)
         self.deterministic = self._feed.deterministic
+        self._live = dict(enumerate(runs))
         self.notes: dict[str, str] = {}
         self._rows = [*zip(*(view.unbind() for view in self.views(self.weights)), strict=True)]
         for row in range(len(runs)):
             self.read(row)
+
+    def retire(self, row: int) -> None:
+        del self._live[row]
 
     def views(self, flat: Tensor) -> list[Tensor]:
         return [

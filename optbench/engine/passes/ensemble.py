@@ -13,7 +13,9 @@ from torch.utils._pytree import tree_map_only
 from optbench.engine.lockstep.numbers import agreed
 from optbench.engine.lockstep.state import Joint
 from optbench.engine.protocols import Unfit
+from optbench.kernels.dense import affine
 
+NARROW_LAYER = 32
 LEVEL = 1
 """Of vmap's nesting. The module's tensors are batched once, for every call."""
 
@@ -104,7 +106,12 @@ def _linear(x: Tensor, weight: Tensor, b: Tensor | None = None, **others: Any) -
     if others or weight.dim() != 3:
         return None
     rows = x.reshape(len(x), -1, x.shape[-1])
-    y = rows @ weight.mT if b is None else torch.baddbmm(b[:, None], rows, weight.mT)
+    if b is None:
+        y = rows @ weight.mT
+    elif weight.shape[1] < NARROW_LAYER:
+        y = affine(rows, weight, b).contiguous()
+    else:
+        y = torch.baddbmm(b[:, None], rows, weight.mT)
     return y.view(*x.shape[:-1], -1)
 
 

@@ -1,8 +1,8 @@
 """Any module on a GPU: a CUDA graph for each run, replayed side by side on streams of their own."""
 
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ from optbench.engine.feed import Piece
 from optbench.engine.lockstep.cohort import uncompiled
 from optbench.engine.loop import Run
 from optbench.engine.passes.blocks import compiled_blocks, repays_compiling
-from optbench.engine.passes.modules import UNUSED_PARAMETERS, ModulePasses, are_dense, tried
+from optbench.engine.passes.channels_last import ChannelsLast, gains_from_channels_last
+from optbench.engine.passes.modules import ModulePasses, dense, log_for, saved, tried
 from optbench.engine.passes.python_state import PythonState
 from optbench.engine.passes.tracks import Track
 from optbench.engine.protocols import Unfit
@@ -42,25 +43,27 @@ class LanePasses(ModulePasses):
     def _later_pass(self) -> Tensor:
         graphs = tried(self._graphs)  # From here on nothing can fail, so the runs may change.
         self.notes["capture_seconds"] = f"{sum(lane.setup_seconds for lane in self._lanes):.4f}"
-        seeds = [run.generators.seed_for(Purpose.PASS, self._done) for run in self._runs]
-        lanes = zip(self._lanes, graphs, seeds, strict=True)
-        Track.replay_all([(lane.track, g.replay, seed) for lane, g, seed in lanes])
-        for run, graph in zip(self._runs, graphs, strict=True):
-            for name, value in graph.logged.items():
-                with run.guarded():
-                    run.logbook.write(name, value)
+        Track.replay_all(
+            [
+                (lane.track, graph.replay, lane.run.generators.seed_for(Purpose.PASS, self._done))
+                for lane, graph in graphs
+            ]
+        )
+        for lane, graph in graphs:
+            log_for(lane.run, graph.logged)
         return self._losses.clone()
 
-    def _graphs(self) -> list["Graph"]:
-        """Each run's graph for this step, with the batch in the memory that it reads."""
+    def _graphs(self) -> list[tuple["Lane", "Graph"]]:
+        """Each live run's graph for this step, with the batch in the memory that it reads."""
         self._lanes = self._lanes or [
             Lane(run, self.views(weights), self.views(grads), loss, self._compiled)
             for run, weights, grads, loss in zip(
                 self._runs, self.weights, self.grads, self._losses, strict=True
             )
         ]
-        keys = {seed: self._load(seed) for seed in dict.fromkeys(r.spec.seed for r in self._runs)}
-        return [lane.graph_for(self._batches[keys[lane.run.spec.seed]]) for lane in self._lanes]
+        lanes = [self._lanes[row] for row in self._live]
+        keys = {seed: self._load(seed) for seed in {lane.run.spec.seed for lane in lanes}}
+        return [(lane, lane.graph_for(self._batches[keys[lane.run.spec.seed]])) for lane in lanes]
 
     def _load(self, seed: int) -> tuple[int, Hashable]:
         pieces = self._feed.pieces(seed, self._done, whole=False)
@@ -99,14 +102,20 @@ class Lane:
         self._changeable = [x for x in held if not isinstance(x, nn.Parameter)]
         self._compiled, self._notepad = compiled, Notepad()
         self._graphs: dict[int, Graph] = {}
+        # The compiler chooses layouts itself.
+        self._layout = (
+            ChannelsLast if gains_from_channels_last(run) and not compiled else nullcontext
+        )
         self.setup_seconds = 0.0
 
     def graph_for(self, pieces: list[Piece]) -> Graph:
         if id(pieces) not in self._graphs:
             self.run.feed.sign_of_life()
-            start = time.perf_counter()
-            with self._leaving_no_trace():
+            start, put_back = time.perf_counter(), saved(self._changeable)
+            try:
                 self._graphs[id(pieces)] = self._capture(lambda: self._pass(pieces))
+            finally:
+                put_back()
             self.setup_seconds += time.perf_counter() - start
         return self._graphs[id(pieces)]
 
@@ -121,14 +130,8 @@ class Lane:
         """A replay runs no Python, so the pass must depend on nothing but tensors on the device."""
         state = PythonState(self._stand_in.model, self.run.problem.loss)
         has_drawn = watch_host_generators()
-        try:
-            with self.track.rehearsing(may_wait=False), uncompiled():
-                one_pass()
-        finally:
-            if change := state.change():
-                state.undo()
-        if change:
-            raise Unfit(f"its pass changes {change}")
+        with state.unchanged(), self.track.rehearsing(may_wait=False), uncompiled():
+            one_pass()
         if has_drawn():
             raise Unfit("its pass draws random numbers on the CPU")
 
@@ -137,22 +140,11 @@ class Lane:
             torch._foreach_copy_([*self._params], self._weights)
         if self.run.spec.workload.plugins:  # which may change their batch in place
             pieces = tree_map_only(Tensor, torch.clone, pieces)
-        with self._notepad, torch.enable_grad():
+        with self._notepad, torch.enable_grad(), self._layout():
             self._loss.copy_(self._stand_in.loss_over(pieces, backward=True))
-        if not are_dense(grads := [p.grad for p in self._params]):
-            raise Unfit(UNUSED_PARAMETERS)
-        torch._foreach_copy_(self._grads, grads)  # type: ignore[arg-type]
+        torch._foreach_copy_(self._grads, dense([p.grad for p in self._params]))
         for p in self._params:
             p.grad = None
-
-    @contextmanager
-    def _leaving_no_trace(self) -> Iterator[None]:
-        saved = [x.clone() for x in self._changeable]
-        try:
-            yield
-        finally:
-            for x, values in zip(self._changeable, saved, strict=True):
-                x.data.copy_(values)
 
 
 def _tensors(tree: Any) -> list[Tensor]:

@@ -20,8 +20,6 @@ from optbench.plugins.importer import is_plugin_code
 
 Result = TypeVar("Result")
 
-UNUSED_PARAMETERS = "some of its parameters get no gradient, or a sparse one"
-
 
 class ModulePasses(FlatWeights):
     """A subclass computes with stand-ins, and keeps the own modules' buffers up to date.
@@ -47,10 +45,9 @@ class ModulePasses(FlatWeights):
         return self._later_pass() if self._done else self._first_pass()
 
     def evaluate(self, rows: Sequence[int]) -> dict[int, dict[str, Any]]:
-        for row in {*rows} - self._own_states.keys():
-            self._own_states[row] = PythonState(self._runs[row].model, self._runs[row].problem.loss)
+        states = [*map(self._own_state, rows)]
         scores = super().evaluate(rows)
-        if change := next(filter(None, (self._own_states[row].change() for row in rows)), None):
+        if change := next(filter(None, (state.change() for state in states)), None):
             self._obstacle = f"its evaluation changes {change}"
         return scores
 
@@ -59,14 +56,40 @@ class ModulePasses(FlatWeights):
 
     def _first_pass(self) -> Tensor:
         losses = self.weights.new_zeros(len(self._runs))
-        for row, run in enumerate(self._runs):
+        for row, run in self._live.items():
             with run.guarded():
                 losses[row] = run.differentiate()
-            if run.failure or not are_dense(grads := [p.grad for p in run.params]):
-                raise Unfit(UNUSED_PARAMETERS * (not run.failure))
-            torch._foreach_copy_([view[row] for view in self._grad_views], grads)  # type: ignore[arg-type]
+            if run.failure:
+                raise Unfit
+            self._take_gradients(row)
             self.read(row)
         return losses
+
+    def _take_gradients(self, row: int) -> None:
+        grads = dense([p.grad for p in self._runs[row].params])
+        torch._foreach_copy_([view[row] for view in self._grad_views], grads)
+
+    def _own_state(self, row: int) -> PythonState:
+        if row not in self._own_states:
+            self._own_states[row] = PythonState(self._runs[row].model, self._runs[row].problem.loss)
+        return self._own_states[row]
+
+
+def log_for(run: Run, entries: dict[str, Any]) -> None:
+    for name, value in entries.items():
+        with run.guarded():
+            run.logbook.write(name, value)
+
+
+def saved(tensors: Sequence[Tensor]) -> Callable[[], None]:
+    """Gives what puts their present values back."""
+    copies = [x.detach().clone() for x in tensors]
+
+    def put_back() -> None:
+        for x, values in zip(tensors, copies, strict=True):
+            x.data.copy_(values)
+
+    return put_back
 
 
 def positions_of(run: Run) -> int:
@@ -79,8 +102,11 @@ def _count_of_ids(leaf: object) -> int:
     return leaf.numel() if isinstance(leaf, Tensor) and not leaf.is_floating_point() else 0
 
 
-def are_dense(grads: Sequence[Tensor | None]) -> bool:
-    return all(grad is not None and grad.layout == torch.strided for grad in grads)
+def dense(grads: Sequence[Tensor | None]) -> list[Tensor]:
+    found = [grad for grad in grads if grad is not None and grad.layout == torch.strided]
+    if len(found) < len(grads):
+        raise Unfit("some of its parameters get no gradient, or a sparse one")
+    return found
 
 
 def tried(function: Callable[[], Result]) -> Result:

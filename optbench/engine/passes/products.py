@@ -1,6 +1,7 @@
 """Large linear layers of any module, sent to oneDNN on the CPUs where it is the faster library."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -10,11 +11,14 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from optbench.engine.loop import Run
+from optbench.engine.passes.modules import positions_of, tried
+from optbench.engine.protocols import Unfit
 from optbench.kernels.dense import linear, suits_onednn
 from optbench.kernels.triton_support import is_sound, whole_numbers
 
-# Weights in a layer. Below this, looking at each of a pass's operations costs more than it gains.
-LARGE_LAYER = 2**15
+# A layer's weights times a step's positions. Below this, looking at each of a pass's operations
+# costs more than it gains.
+LARGE_WORK = 2**22
 
 
 class OneDNNProducts(TorchFunctionMode):
@@ -30,12 +34,11 @@ class OneDNNProducts(TorchFunctionMode):
 def gains_from_onednn(run: Run) -> bool:
     layers = [each.weight for each in run.model.modules() if type(each) is nn.Linear]
     widest = max(layers, key=torch.numel, default=torch.empty(0))
-    return (
-        widest.numel() >= LARGE_LAYER
-        and not run.is_bf16
-        and suits_onednn(widest.numel() * LARGE_LAYER, widest, widest)
-        and _is_sound()
-    )
+    if run.is_bf16 or not suits_onednn(LARGE_WORK, widest, widest):
+        return False
+    with suppress(Unfit):
+        return widest.numel() * tried(lambda: positions_of(run)) >= LARGE_WORK and _is_sound()
+    return False
 
 
 @cache

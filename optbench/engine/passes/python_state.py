@@ -2,7 +2,8 @@
 
 import pickle
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from operator import is_
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.utils.data import Dataset
 
 from optbench.engine.lockstep.forms import Form, form_of, is_constant
 from optbench.engine.lockstep.state import Opaque
+from optbench.engine.protocols import Unfit
 
 _HOLD_NUMBERS = np.ndarray, np.random.Generator, np.random.RandomState, random.Random
 _HOLD_NUMBERS += (torch.Generator,)  # type: ignore[assignment]
@@ -44,11 +46,18 @@ class PythonState:
                 return _name_of_change(x, before, now)
         return "a tensor, array or generator" if self._mark() != self._marks else None
 
-    def undo(self) -> None:
-        """Of containers and attributes."""
-        for x, form, before in self._mutables:
-            assert form.fill
-            form.fill(x, before)
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Around a pass. If that changes anything, put back what can be, and raise Unfit."""
+        try:
+            yield
+        finally:
+            if change := self.change():
+                for x, form, before in self._mutables:
+                    assert form.fill
+                    form.fill(x, before)
+        if change:
+            raise Unfit(f"its pass changes {change}")
 
     def _note(self, x: Any) -> list[Any]:
         if is_constant(x) or issubclass(type(x), Dataset):

@@ -5,20 +5,21 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from optbench.engine.feed import Piece
 from optbench.engine.lockstep.cohort import uncompiled
 from optbench.engine.loop import Run
 from optbench.engine.passes.ensemble import Ensemble, batched
 from optbench.engine.passes.modules import (
-    UNUSED_PARAMETERS,
     ModulePasses,
-    are_dense,
+    dense,
+    log_for,
     positions_of,
     tried,
 )
@@ -114,18 +115,14 @@ class Group:
             losses, self._logged = self._call(lambda: (loss_over([piece], False), notepad.take()))
         leaves = self._ensemble.leaves
         grads = torch.autograd.grad(losses, leaves, torch.ones_like(losses), allow_unused=True)
-        if not are_dense(grads):
-            raise Unfit(UNUSED_PARAMETERS)
-        torch._foreach_copy_(self._grads, grads)
+        torch._foreach_copy_(self._grads, dense(grads))
         detached: Tensor = losses.detach()
         return detached
 
     def commit(self) -> None:
         self._ensemble.give_back()
-        for name, value in self._logged.items():
-            for row, run in enumerate(self._runs):
-                with run.guarded():
-                    run.logbook.write(name, value[row] if isinstance(value, Tensor) else value)
+        for row, run in enumerate(self._runs) if self._logged else ():
+            log_for(run, tree_map_only(Tensor, itemgetter(row), self._logged))
 
     def evaluate(self) -> list[dict[str, Any]]:
         problem = self._stand_in.problem
@@ -141,18 +138,12 @@ class Group:
 
     def _call(self, function: Callable[[], Any]) -> Any:
         try:
-            with uncompiled():
-                result = self._ensemble.call(function, self._shares_seed)
+            with self._state.unchanged(), uncompiled():
+                return self._ensemble.call(function, self._shares_seed)
         except RuntimeError as error:
             if "randomness" in str(error) and not self._shares_seed:
                 raise _Unlike from error
             raise
-        finally:
-            if change := self._state.change():
-                self._state.undo()
-        if change:
-            raise Unfit(f"its pass changes {change}")
-        return result
 
     def _impartial(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function, if it draws no number that would be one seed's alone."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from optbench.engine.lockstep import Call, Lockstep, Member
 from optbench.engine.loop import Run
 from optbench.engine.optimizers.hybrid import Optimizers, Stepped
+from optbench.engine.passes.modules import log_for
 from optbench.engine.protocols import Objective, Step, Unfit
 from optbench.engine.updates.own import OwnUpdate, step_of
 from optbench.logbook import Notepad
@@ -68,9 +69,7 @@ class LockstepUpdate(OwnUpdate):
     def _call(self, call: Call) -> dict[int, Any]:
         results = self._lockstep.call(call) if self._lockstep else {}
         for row, (_, logged) in results.items():
-            for name, value in logged.items():
-                with self._runs[row].guarded():
-                    self._runs[row].logbook.write(name, value)
+            log_for(self._runs[row], logged)
         return {row: result for row, (result, _) in results.items()}
 
 
