@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.datasets.test_tokens import prose
 from tests.servers import Deployment, finished, wait_for
 
 VARIANTS = [
@@ -147,3 +148,54 @@ def test_an_upload_reaches_the_workers_and_is_tuned_on(http):
     assert [run["phase"] for run in runs] == ["search"] * 16 + ["final"] * 4 + ["timing"] * 2
     assert all(run["summary"]["test_accuracy"] > 0.85 for run in runs[16:20])
     assert all(run["summary"]["seconds_per_pass"] > 0 for run in runs[20:])
+
+
+@pytest.mark.parametrize(
+    ("name", "optima"),
+    [
+        ("a9a", [0.32450692471375703, 0.3727237468639262]),
+        ("w8a", [0.14239859065450983, 0.2613739279566349]),
+        ("mushrooms", [0.012653620497609163, 0.14903034362655487]),
+    ],
+)
+def test_the_optima_of_libsvms_problems_come_back(http, real_data, name, optima):
+    """The values are from Newton's method in a program of its own."""
+    if not (file := real_data / "libsvm" / name).exists():
+        pytest.skip(f"put libsvm/{name} in OPTBENCH_DATA_DIR")
+    query = {"name": name, "format": "libsvm"}
+    http.post("/v1/datasets", params=query, content=file.read_bytes()).raise_for_status()
+    workload = {
+        "model": {"name": "binary_logistic", "bias": False},
+        "dataset": {"name": name, "standardize": False, "validation": 0, "test_size": 0},
+        "l2": [1e-4, 1e-2],
+        "precision": "float64",
+        "batch_size": "full",
+        "steps": 2,
+    }
+    runs = trained(http, workload, ["lbfgs"])
+    assert [run["summary"]["optimum"] for run in runs] == pytest.approx(optima, abs=1e-10)
+    assert 0 < runs[1]["summary"]["suboptimality"] < 1e-6
+
+
+def test_a_text_becomes_subwords_and_is_charted_along_its_tokens(http):
+    query = {"name": "prose", "format": "text", "vocabulary": 512}
+    http.post("/v1/datasets", params=query, content=prose("abcdefgh", 600)).raise_for_status()
+    workload = {
+        "model": {"name": "lm", "layers": 1, "width": 16},
+        "dataset": {"name": "prose", "context": 16},
+        "batch_size": 25,
+        "tokens": 3900,
+    }
+    job = finished(http, submit(http, workload, ["adamw"]))
+    (curve,) = http.get(f"/v1/jobs/{job['id']}/curves?x=tokens").json()["curves"]
+    assert curve["x"] == [400 * step for step in range(1, 11)]
+    (compared,) = http.get(f"/v1/jobs/{job['id']}/comparison").json()["workloads"]
+    assert "repeated_data" in [finding["code"] for finding in compared["findings"]]
+
+
+def test_a_noisy_quadratic_is_judged_on_paired_seeds(http):
+    workload = {"function": {"name": "quadratic", "dimension": 50, "noise": 1}, "steps": 200}
+    entries = [{"name": "sgd", "lr": lr, "label": str(lr)} for lr in (0.02, 0.15)]
+    job = finished(http, submit(http, workload, entries, seeds=5))
+    (compared,) = http.get(f"/v1/jobs/{job['id']}/comparison").json()["workloads"]
+    assert (compared["metric"], compared["pairs"][0]["verdict"]) == ("suboptimality", "a")

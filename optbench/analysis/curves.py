@@ -14,6 +14,7 @@ from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
 from optbench.spec.errors import SpecError, unknown
 from optbench.spec.plan import Plan
+from optbench.spec.runs import ModelWorkload, Workload
 
 Steps = NDArray[np.int64]
 
@@ -160,10 +161,18 @@ def _begins(steps: Steps, prefix: Steps) -> bool:
 def _along(axis: XAxis, step: Steps, group: Seeds, passes: dict[str, Points]) -> NDArray[np.number]:
     if axis == "epochs":
         return step / group.runs[0].workload.steps_per_epoch
+    if axis == "tokens":
+        return step * _tokens_per_step(group.runs[0].workload)
     if axis == "steps":
         return step
     spent = _passes_by(step, [passes[run.id] for run in group.runs if run.id in passes])
     return spent * (group.seconds_per_pass or 0) if axis == "seconds" else spent
+
+
+def _tokens_per_step(workload: Workload) -> int:
+    if not (isinstance(workload, ModelWorkload) and workload.tokens_per_step):
+        raise SpecError("x", f"{workload.name} reads no tokens; choose steps, or one `workload`")
+    return workload.tokens_per_step
 
 
 def _passes_by(step: Steps, costs: list[Points]) -> NDArray[np.number]:

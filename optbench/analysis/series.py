@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
 from optbench.spec.metrics import TRAIN_LOSS, Metric
-from optbench.spec.runs import FunctionWorkload
 
 ReadSeries = Callable[[Sequence[str], str], dict[str, Points]]
 """One named series of several runs, by run id. Runs that lack it are left out."""
@@ -100,7 +99,7 @@ def learning_curves(runs: Sequence[JobRun], metric: Metric, read: ReadSeries) ->
 
 
 def _training_curve(run: JobRun, loss: Points) -> Points:
-    if isinstance(run.workload, FunctionWorkload):
+    if run.workload.is_exact:
         # The series holds the value before each update, and the summary the one after the last.
         last = run.summary.get(TRAIN_LOSS.name) if run.state == "succeeded" else None
         return Points(

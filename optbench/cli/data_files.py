@@ -17,7 +17,7 @@ from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.fields import digest
 from optbench.spec.limits import Limits
 
-_FIELDS = ["file", *UploadOptions.model_fields, *DatasetOptions.model_fields]
+_FIELDS = {"file", *UploadOptions.model_fields, *DatasetOptions.model_fields}
 
 
 def may_lie_in_data(fields: Iterable[str]) -> bool:

@@ -78,6 +78,7 @@ def _train(
     is_checked = is_checked or _needs_only_built_ins(spec.document, settings)
 
     from optbench.cli.foreground import train_here
+    from optbench.datasets.shards import list_folders
     from optbench.service import Service
     from optbench.spec.plan import make_plan
     from optbench.store.reads.catalog import read_catalog
@@ -85,7 +86,9 @@ def _train(
     with closing(Service.open(settings)) as service:
         document = _with_uploads(service, spec)
         if not is_checked:
-            make_plan(document, read_catalog(service.db), settings)
+            catalog = read_catalog(service.db)  # No worker has listed its folders yet.
+            catalog.datasets.update({each.name: each for each in list_folders(settings.data_dir)})
+            make_plan(document, catalog, settings)
         return train_here(service, document, trainers, stop_signal())
 
 

@@ -210,7 +210,7 @@ class Client:
         """Store a file as a data set, by default under its own name without the ending.
 
         Options: `format`, `task`, `target`, `ignore`, `keep`, `categorical`, `decimal`, `header`,
-        `encoding`.
+        `encoding`, `vocabulary`.
         """
         file = Path(path).expanduser()
         params = options | {

@@ -19,6 +19,10 @@ def read(name: str, folders: Folders) -> RawData:
     if name == "diabetes":
         pair = _shipped("diabetes_data_raw.csv.gz"), _shipped("diabetes_target.csv.gz")
         return RawData.from_arrays(pair, task="regression")
+    if name == "breast_cancer":
+        table = _shipped("breast_cancer.csv", ",", skipped_rows=1)
+        # In float64, so that its optimum is the one that other programs find.
+        return RawData.from_checked({"train": (table[:, :-1].copy(), table[:, -1:])}, task=None)
     if raw := find(SOURCES[name], folders.roots, problems=[]):
         return raw
     from optbench.datasets.downloads import fetch  # slow to import, and seldom needed
@@ -26,10 +30,10 @@ def read(name: str, folders: Folders) -> RawData:
     return fetch(name, SOURCES[name], folders)
 
 
-def _shipped(file_name: str, delimiter: str | None = None) -> Array:
+def _shipped(file_name: str, delimiter: str | None = None, skipped_rows: int = 0) -> Array:
     """A table that comes with scikit-learn, which itself takes a second to import."""
     package = find_spec("sklearn")
     if package is None or package.origin is None:
         raise DataUnavailable("this data set comes with scikit-learn; install it")
     path = Path(package.origin).parent / "datasets" / "data" / file_name
-    return np.loadtxt(path, delimiter=delimiter)
+    return np.loadtxt(path, delimiter=delimiter, skiprows=skipped_rows)

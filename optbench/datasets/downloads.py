@@ -92,10 +92,13 @@ def _download_root(source: Source, folders: Folders) -> Path:
         return folders.cache
     for name, checksum in source.downloads.items():
         path = folders.data / name
-        nearest = next(each for each in path.absolute().parents if each.exists())
-        if not os.access(nearest, os.W_OK) or (path.exists() and not _holds(path, checksum)):
+        if not is_writable(path) or (path.exists() and not _holds(path, checksum)):
             return folders.cache
     return folders.data
+
+
+def is_writable(path: Path) -> bool:
+    return os.access(next(each for each in path.absolute().parents if each.exists()), os.W_OK)
 
 
 def _holds(path: Path, checksum: str) -> bool:
@@ -105,7 +108,7 @@ def _holds(path: Path, checksum: str) -> bool:
         return hashlib.file_digest(file, "sha256").hexdigest() == checksum
 
 
-def download(url: str, path: Path, verify: Callable[[Path], None], problems: list[str]) -> bool:
+def download(url: str, path: Path, verify: Callable[[Path], object], problems: list[str]) -> bool:
     """`path` appears once `verify` has passed it. Why it did not goes to `problems`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -19,19 +19,42 @@ TOKENS_PER_TEST_TOKEN = 10
 
 @dataclass(frozen=True)
 class Split:
-    inputs: Array
+    inputs: Any
+    """An array, or for a wide set, scipy's `csr_array`."""
     targets: Array
 
-    def __len__(self) -> int:
-        return len(self.inputs)
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.inputs, np.ndarray)
 
-    def __getitem__(self, rows: slice) -> "Split":
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """All that it holds, as plain arrays."""
+        if not self.is_sparse:
+            return {"inputs": self.inputs, "targets": self.targets}
+        parts = "data", "indices", "indptr", "shape"
+        return {p: np.asarray(getattr(self.inputs, p)) for p in parts} | {"targets": self.targets}
+
+    def __len__(self) -> int:
+        return int(self.inputs.shape[0])
+
+    def __getitem__(self, rows: slice | Array) -> "Split":
         return Split(self.inputs[rows], self.targets[rows])
 
-    def shuffle(self) -> Self:
-        """Put the examples in a mixed order, in place, that depends only on their number."""
+    def __add__(self, other: "Split") -> "Split":
+        inputs, targets = [self.inputs, other.inputs], np.concatenate([self.targets, other.targets])
+        if not self.is_sparse:
+            return Split(np.concatenate(inputs), targets)
+        from scipy.sparse import vstack
+
+        return Split(vstack(inputs), targets)
+
+    def shuffle(self) -> "Split":
+        """The examples in a mixed order that depends only on their number. Arrays mix in place."""
+        # Unlike Generator's, RandomState's stream is the same in every numpy release.
+        if self.is_sparse:
+            return self[np.random.RandomState(0).permutation(len(self))]
         for array in self.inputs, self.targets:
-            # Unlike Generator's, RandomState's stream is the same in every numpy release.
             np.random.RandomState(0).shuffle(array)
         return self
 
@@ -70,7 +93,7 @@ class RawData:
         return cls.from_checked(pairs, task)
 
     @classmethod
-    def from_checked(cls, pairs: dict[str, tuple[Array, Array]], task: DataTask | None) -> Self:
+    def from_checked(cls, pairs: dict[str, tuple[Any, Array]], task: DataTask | None) -> Self:
         """From each split's inputs, which are taken over as they are, and (n, k) targets."""
         if task not in (None, "classification", "regression"):
             raise SpecError("task", "examples with targets are for classification or regression")
@@ -80,13 +103,10 @@ class RawData:
         splits = {
             name: Split(x, y).shuffle() for name, x, y in zip(pairs, inputs, parts, strict=True)
         }
-        train = splits["train"]
-        train, test = (
-            (train, splits["test"])
-            if "test" in splits
-            else _hold_out(train, EXAMPLES_PER_TEST_EXAMPLE)
-        )
-        return cls(train, test, task, outputs, splits.get("validation"))
+        if is_drawn := "test" not in splits:
+            splits["train"], splits["test"] = _hold_out(splits["train"], EXAMPLES_PER_TEST_EXAMPLE)
+        raw = cls(splits["train"], splits["test"], task, outputs, splits.get("validation"))
+        return raw.knowing(test_is_drawn=is_drawn)
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -119,6 +139,7 @@ class RawData:
             train_size=len(self.train),
             test_size=len(self.test),
             validation_size=len(self.validation or ()),
+            sparse=self.train.is_sparse,
             **self.facts,
         )
 

@@ -16,7 +16,7 @@ VALUES_PER_CHUNK = 2**16
 
 @dataclass(frozen=True)
 class Data:
-    """Inputs are uint8 or float32 images (n, c, h, w), or float32 or int64 rows (n, features).
+    """Inputs are uint8 or float32 images (n, c, h, w), or float or int64 rows (n, features).
 
     Targets are int64 (n,), standardised float32 (n, outputs), or int64 (n, context).
     The arrays may share memory, so never write to them.
@@ -27,9 +27,9 @@ class Data:
     test: Split
     task: DataTask
     outputs: int
-    mean: NDArray[np.float32] | None
-    """For each channel or feature of `train`, in the inputs' own units. None for text."""
-    std: NDArray[np.float32] | None
+    mean: NDArray[np.float64] | None
+    """For each channel or feature of `train`, in the inputs' own units, if it is scaled."""
+    std: NDArray[np.float64] | None
 
 
 def load(choice: DatasetChoice, folders: Folders, plugin: RawData | None = None) -> Data:
@@ -40,15 +40,17 @@ def load(choice: DatasetChoice, folders: Folders, plugin: RawData | None = None)
         raw = stored.read(folders.uploads / f"{choice.content}.npz")
     else:
         raw = builtin.read(choice.name, folders)
-    drawn = _leading(raw.train, choice.train_size, choice)
+    takes_all = not choice.test_size and choice.train_size > len(raw.train)
+    drawn = _leading(raw.train + raw.test if takes_all else raw.train, choice.train_size, choice)
     train, validation = drawn[: choice.fitted_size], drawn[choice.fitted_size :]
     if raw.validation and choice.own_validation:
         validation = _leading(raw.validation, choice.own_validation, choice)
     splits = [train, validation, _leading(raw.test, choice.test_size, choice)]
-    if raw.task == "regression":
-        centre, spread = _moments(train.targets)
+    if raw.task == "regression" and choice.standardize:
+        centre, spread = map(np.float32, _moments(train.targets))
         splits = [Split(each.inputs, (each.targets - centre) / spread) for each in splits]
-    mean, std = (None, None) if raw.task == "language" else _moments(train.inputs)
+    is_scaled = choice.standardize and raw.task != "language"
+    mean, std = _moments(train.inputs) if is_scaled else (None, None)
     train, validation, test = splits
     return Data(train, validation, test, raw.task, raw.outputs, mean, std)
 
@@ -60,14 +62,14 @@ def _leading(split: Split, size: int, choice: DatasetChoice) -> Split:
         raise DataUnavailable(f"{choice.name} is smaller than it was when the job was submitted")
     if choice.context:
         tokens = split.inputs[:needed].astype(np.int64)
-        return Split(tokens[:-1].reshape(size, -1), tokens[1:].reshape(size, -1))
+        return Split(*(each.reshape(size, choice.context) for each in (tokens[:-1], tokens[1:])))
     if size == len(split):
         return split
     # A view would keep the whole set in memory.
     return Split(split.inputs[:size].copy(), split.targets[:size].copy())
 
 
-def _moments(values: Array) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _moments(values: Array) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The mean and deviation along every axis but the second. A constant's deviation is 1."""
     values = values.reshape(*values.shape[:2], -1)
     # Measured from one of the values, so that a large offset cannot cancel the variance.
@@ -81,5 +83,5 @@ def _moments(values: Array) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         squares += np.einsum("ncp,ncp->c", chunk, chunk)
     count = values.size // len(origin)
     variance = np.maximum(squares / count - (total / count) ** 2, 0)
-    std = np.sqrt(variance).astype(np.float32)
-    return (origin + total / count).astype(np.float32), np.where(std > 0, std, np.float32(1))
+    std = np.sqrt(variance)
+    return origin + total / count, np.where(std.astype(np.float32) > 0, std, 1)

@@ -18,7 +18,7 @@ from optbench.engine.order import Order
 from optbench.problems.contract import Problem
 from optbench.problems.examples import DeviceDataset
 from optbench.spec.metrics import Split
-from optbench.spec.runs import BatchedWorkload, ProblemWorkload, Workload
+from optbench.spec.runs import BatchedWorkload, FunctionWorkload, ProblemWorkload, Workload
 
 KEPT_SPLIT_BYTES = 2**28
 # A model on a data set is evaluated on this many examples at a time, unless it has a `piece`.
@@ -59,15 +59,20 @@ class Feed:
         self.train = self._prepared(problem.train)
         self._held_out = {name: self._prepared(each) for name, each in problem.held_out.items()}
         self.batch_size = self.steps_per_epoch = 1
+        self._must_split = False
         if isinstance(workload, BatchedWorkload):
             self.batch_size = workload.examples_per_step
-            self.steps_per_epoch = workload.steps_per_epoch
+            # Of a large corpus, a problem holds only what the budget needs.
+            held = math.ceil(len(self.train) / self.batch_size)
+            self.steps_per_epoch = min(workload.steps_per_epoch, held)
+            self._must_split = workload.micro_batch is not None
         is_problem = isinstance(workload, ProblemWorkload)
+        is_noisy = isinstance(workload, FunctionWorkload) and not workload.is_exact
         self._evaluated_at_once = problem.piece or (
             self.batch_size if is_problem else EVALUATED_AT_ONCE
         )
         self._orders = {seed: self.order([seed]) for seed in seeds}
-        self.deterministic = self._orders[seeds[0]].always_the_same and not is_problem
+        self.deterministic = self._orders[seeds[0]].always_the_same and not (is_problem or is_noisy)
         """Whether each step has the same loss, so that a failed search would fail again."""
         self._loader = Loader(problem.train, problem.collate)
         self._latest: dict[int, tuple[int, Any]] = {}
@@ -79,7 +84,8 @@ class Feed:
         return Order(self._problem.train, self.batch_size, self.steps_per_epoch, seeds)
 
     def pieces(self, seed: int, done: int, whole: bool) -> list[Piece]:
-        """The batch of the step that follows `done` steps. With `whole`, it is one piece."""
+        """The batch of the step that follows `done` steps. `whole` asks for one piece."""
+        whole = whole and not self._must_split
         draw = self._orders[seed].draw(done)[:, 0]
         if not (whole or draw.shape[1] <= (self._problem.piece or draw.shape[1])):
             return self._split(draw, seed, done)

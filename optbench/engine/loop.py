@@ -220,6 +220,8 @@ class Run:
                 found["loss"] = sum(total for total, _ in sums) / sum(n for _, n in sums)
             for name in {"loss": None, **problem.metrics}:
                 scores[f"{split}_{name}"] = torch.as_tensor(found[name], dtype=torch.float64)
+        for name, measure in problem.series.items():
+            scores[name] = torch.as_tensor(measure(self.model), dtype=torch.float64)
         return scores
 
     def _without_gradients(self, compute: Callable[[], Result]) -> Result:

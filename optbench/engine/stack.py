@@ -62,7 +62,7 @@ class Stack:
             "cpu" if isinstance(self._workload, FunctionWorkload) else device
         )
         clear(self._device)
-        self._problem = resources.problem(self._workload, self._device)
+        self._problem = resources.problem(specs[0].workload, self._device)
         self._feed = Feed(
             self._problem, self._workload, [each.seed for each in specs], self._device
         )

@@ -31,17 +31,14 @@ class Training:
         self._thinning = max(CLOSEST_THINNED_POINTS, self._budget // MOST_THINNED_POINTS)
         self._may_log = any(run.spec.is_own for run in runs)
         self._coordinates: tuple[str, ...] = ()
-        precision: type[np.floating[Any]] = np.float32
+        self._eval_every, self._grad_tol = workload.eval_every, -math.inf
+        precision: type[np.floating[Any]] = np.float64
         if isinstance(workload, FunctionWorkload):
-            self._eval_every, self._grad_tol, precision = (
-                self._budget,
-                workload.grad_tol,
-                np.float64,
-            )
+            self._grad_tol = workload.grad_tol if workload.is_exact else -math.inf
             if len(workload.start) <= MOST_TRACED_DIMENSIONS:
                 self._coordinates = tuple(f"point/{place}" for place in range(len(workload.start)))
-        else:
-            self._eval_every, self._grad_tol = workload.eval_every, -math.inf
+        elif workload.precision != "float64":
+            precision = np.float32
         self.ledger = Ledger(len(runs), precision, lambda row: self.stepper.retire(row))
 
     def advance(self) -> None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import nn
 
-from optbench.spec.catalog.models import DataShape, DenseOptions
+from optbench.spec.catalog.models import BinaryLogistic, DataShape, DenseOptions
 
 
 def perceptron(sizes: list[int]) -> dict[str, nn.Module]:
@@ -17,3 +17,9 @@ def perceptron(sizes: list[int]) -> dict[str, nn.Module]:
 
 def dense(options: DenseOptions, data: DataShape) -> nn.Sequential:
     return nn.Sequential(OrderedDict(perceptron(options.sizes(data))))
+
+
+def binary_logistic(options: BinaryLogistic, data: DataShape) -> nn.Sequential:
+    """With the first class's score held at 0, the cross-entropy is log(1 + exp(−y·score))."""
+    head = nn.Linear(options.sizes(data)[0], 1, bias=options.bias)
+    return nn.Sequential(OrderedDict(flatten=nn.Flatten(), head=head, scores=nn.ZeroPad1d((1, 0))))

@@ -33,6 +33,8 @@ class Problem:
     """From a list of examples to a batch, as for a DataLoader."""
     piece: int | None = None
     """The most examples in one pass. Give it only where examples cannot affect each other."""
+    series: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    """By name: from the model to one more number to record at each evaluation."""
     summarise: Callable[[Any], Mapping[str, Any]] | None = None
     """From the trained model to further numbers for its run's summary."""
 
@@ -53,7 +55,7 @@ class Problem:
     def scored(self) -> list[str]:
         """The series that an evaluation adds to."""
         names = dict.fromkeys([LOSS.name, *self.metrics])
-        return [f"{split}_{name}" for split in self.held_out for name in names]
+        return [*(f"{split}_{name}" for split in self.held_out for name in names), *self.series]
 
     def outline(self) -> ProblemOutline:
         """Raises ValueError for a problem that could not be trained."""

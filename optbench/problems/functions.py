@@ -4,6 +4,7 @@ A step on a few numbers costs only its calls, which are cheaper in numpy. So `va
 library, and the built-in functions have their gradients written out.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from optbench.problems.examples import DeviceDataset
 from optbench.spec.catalog import functions as spec
 from optbench.spec.catalog.surfaces import Surface, curvatures_of, options_of, surface_of
 from optbench.spec.fields import Named
+from optbench.spec.metrics import SUBOPTIMALITY
 from optbench.spec.runs import FunctionWorkload
 
 Points = NDArray[np.float64]
@@ -101,13 +103,34 @@ class Point(nn.Module):
         return value[0]
 
 
+class NoisyPoint(Point):
+    """½·Σ λ·(x − noise·ξ/√λ)² for a standard normal ξ, as in Zhang et al., arXiv:1907.04164."""
+
+    def __init__(self, start: list[float], function: Quadratic, noise: float) -> None:
+        super().__init__(start, function)
+        self._spread = torch.from_numpy(noise / np.sqrt(function.curvatures))
+
+    def forward(self) -> Tensor:
+        offset = self.x - self._spread * torch.randn_like(self.x)
+        value: Tensor = self.function.value(offset.unsqueeze(0), torch)
+        return value[0]
+
+
 def function_problem(workload: FunctionWorkload) -> Problem:
     function = build_function(workload.function)
-    return Problem(
+    problem = Problem(
         model=lambda: Point(workload.start, function),
         loss=lambda point, _: point(),
         train=DeviceDataset(torch.zeros(1)),
         summarise=_ending,
+    )
+    if workload.is_exact or not isinstance(function, Quadratic):
+        return problem
+    return replace(
+        problem,
+        model=lambda: NoisyPoint(workload.start, function, workload.function.options["noise"]),
+        series={SUBOPTIMALITY.name: Point.forward},
+        summarise=lambda model: {"point": model.x.tolist(), "optimum": 0.0},
     )
 
 

@@ -24,6 +24,7 @@ FindingCode = Literal[
     "reused_seeds",
     "too_few_seeds",
     "edge_of_grid",
+    "repeated_data",
     "still_improving",
     "mixed_hardware",
 ]

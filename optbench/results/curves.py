@@ -8,7 +8,7 @@ from optbench.results.comparison import Result
 from optbench.spec.fields import Strict, Text
 from optbench.spec.plan import Phase
 
-XAxis = Literal["steps", "epochs", "passes", "seconds"]
+XAxis = Literal["steps", "epochs", "tokens", "passes", "seconds"]
 
 
 class CurveQuery(Strict):

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from optbench.spec.catalog.datasets import SHARDS
 from optbench.spec.errors import SpecError, within
 from optbench.spec.fields import (
     Count,
@@ -60,6 +61,8 @@ class WorkloadFields(Strict):
 class BatchFields(WorkloadFields):
     batch_size: Count | Literal["full"] | None = None
     """Examples in a step, or `full`. The default is the model's."""
+    micro_batch: Count | None = None
+    """The most examples in one pass. A step adds up the gradients of its batch's pieces."""
     epochs: Count | None = None
     """The budget in passes over the data. The default is the model's."""
     steps: Count | None = None
@@ -94,6 +97,22 @@ class ModelFields(BatchFields):
     """A name from the catalogue, or `{name: cifar10, train_size: 5000}`."""
     label_smoothing: Fraction = unwritten(0.0)
     """The share of each label that training spreads evenly over the classes."""
+    l2: NonNegative | None = None
+    """Add ½·l2·‖w‖² to the training loss. With it, a linear model's optimum is solved for."""
+    tokens: Count | None = None
+    """For text, the budget in tokens, in place of `epochs` or `steps`."""
+
+    @field_validator("dataset", mode="before")
+    @classmethod
+    def _name_shards(cls, value: Any) -> Any:
+        if not (isinstance(value, dict) and "shards" in value and "name" not in value):
+            return value
+        folder = str(value["shards"])
+        if re.search(r"[/\\]", folder) or folder in (".", ".."):
+            raise ValueError("`shards` is the name of a folder in OPTBENCH_DATA_DIR, not a path")
+        return {key: each for key, each in value.items() if key != "shards"} | {
+            "name": SHARDS + folder
+        }
 
 
 class ProblemFields(BatchFields):
@@ -104,7 +123,7 @@ class ProblemFields(BatchFields):
 
 
 class FunctionFields(WorkloadFields):
-    """A workload that minimises a test function, once and in float64."""
+    """A workload that minimises a test function, in float64."""
 
     function: Named
     """A name from the catalogue, or `{expression: "x**4 + y**4"}`."""

@@ -52,12 +52,15 @@ LOSS = Metric(name="loss", better="lower")
 ACCURACY = Metric(name="accuracy", better="higher", unit="fraction")
 TRAIN_LOSS = Metric(name="train_loss", better="lower")
 VAL_LOSS = LOSS.on("val")
+SUBOPTIMALITY = Metric(name="suboptimality", better="lower")
 
 
-def measured(declared: Iterable[Metric], splits: Iterable[Split]) -> dict[str, Metric]:
-    """By name: each declared metric and the loss on each split, and then the training loss."""
+def measured(
+    declared: Iterable[Metric], splits: Iterable[Split], *others: Metric
+) -> dict[str, Metric]:
+    """By name: each declared metric and the loss on each split, `others`, the training loss."""
     on_each = [*declared, LOSS]
-    metrics = [*(metric.on(split) for split in splits for metric in on_each), TRAIN_LOSS]
+    metrics = [*(metric.on(split) for split in splits for metric in on_each), *others, TRAIN_LOSS]
     return {metric.name: metric for metric in metrics}
 
 

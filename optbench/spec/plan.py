@@ -193,7 +193,8 @@ def _count_runs(
     finalists += len(ladder(100)) + len(entries) - 2 if spec.speedup else 0
     runs = 0
     for field, grid in workloads.items():
-        once = "function" in grid.node
+        function = grid.node.get("function")
+        once = function is not None and "'noise'" not in repr(function)
         each = (
             tried * min(search_seeds, 1) + finalists
             if once

@@ -1,20 +1,32 @@
 """One run, with every default filled in: all that the engine needs to train it."""
 
+import math
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from optbench.spec.catalog.datasets import DatasetChoice, Task
 from optbench.spec.catalog.problems import ProblemOutline
-from optbench.spec.fields import Count, Fraction, Named, Options, Positive, Strict, unwritten
-from optbench.spec.metrics import ACCURACY, Metric, Split, measured
+from optbench.spec.fields import (
+    Count,
+    Fraction,
+    Named,
+    NonNegative,
+    Options,
+    Positive,
+    Strict,
+    unwritten,
+)
+from optbench.spec.metrics import ACCURACY, SUBOPTIMALITY, Metric, Split, measured
 from optbench.spec.schedules import Schedule
 
 DeviceType = Literal["cpu", "cuda"]
-Precision = Literal["float32", "bf16"]
+Precision = Literal["float32", "bf16", "float64"]
 NoDecay = Literal["bias", "norm"]
 Role = Literal["embedding", "head", "weight", "bias", "norm"]
 Keepsake = Literal["weights"]
+
+CONVEX_EVALUATIONS = 100
 
 
 class Sourced(Named):
@@ -26,6 +38,7 @@ class BatchedWorkload(Strict):
     """A workload that trains on batches of examples, with seeds."""
 
     batch_size: Count | Literal["full"]
+    micro_batch: Count | None = unwritten(None)
     drop_last: bool
     precision: Precision
     steps: Count
@@ -47,6 +60,11 @@ class BatchedWorkload(Strict):
         return False
 
     @property
+    def axes(self) -> list[str]:
+        """What its curves can run along, the usual one first."""
+        return ["steps", "epochs", "passes"]
+
+    @property
     def examples_per_step(self) -> int:
         return self.train_size if self.batch_size == "full" else self.batch_size
 
@@ -58,6 +76,7 @@ class ModelWorkload(BatchedWorkload):
     parameters: int | None
     """How many the model has; unknown for a plugin's."""
     label_smoothing: Fraction = unwritten(0.0)
+    l2: NonNegative | None = unwritten(None)
 
     @property
     def name(self) -> str:
@@ -73,7 +92,32 @@ class ModelWorkload(BatchedWorkload):
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        return measured([ACCURACY] if self.task == "classification" else [], self.held_out)
+        declared = [ACCURACY] if self.task == "classification" else []
+        return measured(declared, self.held_out, *[SUBOPTIMALITY] * self.is_convex)
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether its optimum is solved for. Giving `l2`, even 0, asks for that."""
+        name = None if self.model.source or self.dataset.augment else self.model.name
+        return name == "binary_logistic" or (name in ("logistic", "linear") and self.l2 is not None)
+
+    @property
+    def axes(self) -> list[str]:
+        if self.is_convex:
+            return ["passes", "steps", "epochs"]
+        return super().axes + ["tokens"] * bool(self.tokens_per_step)
+
+    @property
+    def needed_data(self) -> DatasetChoice:
+        """Of a corpus on disk, no more than the budget reads."""
+        if not self.dataset.vocabulary:
+            return self.dataset
+        needed = min(self.dataset.train_size, self.steps * self.examples_per_step)
+        return self.dataset.model_copy(update={"train_size": needed})
+
+    @property
+    def tokens_per_step(self) -> int:
+        return self.examples_per_step * (self.dataset.context or 0)
 
     @property
     def plugins(self) -> set[str]:
@@ -126,12 +170,20 @@ class FunctionWorkload(Strict):
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        return measured([], [])
+        return measured([], []) if self.is_exact else measured([], [], SUBOPTIMALITY)
 
     @property
     def is_exact(self) -> bool:
         """Nothing is random, so one run says all that there is to say."""
-        return True
+        return not self.function.options.get("noise")
+
+    @property
+    def axes(self) -> list[str]:
+        return ["steps", "passes"]
+
+    @property
+    def eval_every(self) -> int:
+        return self.steps if self.is_exact else math.ceil(self.steps / CONVEX_EVALUATIONS)
 
     @property
     def held_out(self) -> dict[Split, int]:

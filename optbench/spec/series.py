@@ -4,7 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from optbench.spec.metrics import TRAIN_LOSS, Metric, default_metric, selection_metric
+from optbench.spec.metrics import (
+    SUBOPTIMALITY,
+    TRAIN_LOSS,
+    Metric,
+    default_metric,
+    selection_metric,
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class SeriesInfo:
 
 SERIES = {
     TRAIN_LOSS.name: SeriesInfo(TRAIN_LOSS.title, noisy=True, metric=TRAIN_LOSS),
+    SUBOPTIMALITY.name: SeriesInfo("f − f*", scale="log", leading=True, metric=SUBOPTIMALITY),
     "lr": SeriesInfo("learning rate", scale="log", leading=True),
     # Runs record it where `lr` is only nominal.
     "effective_lr": SeriesInfo("effective learning rate", scale="log", leading=True),

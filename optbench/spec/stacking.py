@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from optbench.spec.runs import DeviceType, FunctionWorkload, ModelWorkload, RunSpec
 
-DENSE_MODELS = ("logistic", "linear", "mlp", "autoencoder")
+DENSE_MODELS = ("logistic", "binary_logistic", "linear", "mlp", "autoencoder")
 WIDEST = 64
 
 

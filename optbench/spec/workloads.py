@@ -7,15 +7,23 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from optbench.spec.axes.grids import Grid, describe
+from optbench.spec.catalog.datasets import FINEWEB, SHARDS, DatasetChoice
 from optbench.spec.catalog.lookup import Catalog, list_fields
-from optbench.spec.catalog.models import DataShape, ModelInfo
+from optbench.spec.catalog.models import BinaryLogistic, DataShape, ModelInfo
 from optbench.spec.catalog.problems import ProblemInfo
 from optbench.spec.errors import SpecError, within
 from optbench.spec.fields import Named
 from optbench.spec.job import BatchFields, FunctionFields, ModelFields, ProblemFields
 from optbench.spec.limits import Limits
 from optbench.spec.metrics import Metric, default_metric
-from optbench.spec.runs import FunctionWorkload, ModelWorkload, ProblemWorkload, Sourced, Workload
+from optbench.spec.runs import (
+    CONVEX_EVALUATIONS,
+    FunctionWorkload,
+    ModelWorkload,
+    ProblemWorkload,
+    Sourced,
+    Workload,
+)
 
 EVALUATIONS = 20
 
@@ -97,16 +105,24 @@ def _model_workload(
         info = catalog.find("model", catalog.models, fields.model.name)
         options = info.options.model_validate(fields.model.options)
     with within("dataset"):
+        _require_shards(fields.dataset.name, catalog)
         data = catalog.find("data set", catalog.datasets, fields.dataset.name)
         dataset = data.choose(fields.dataset)
-    shape = DataShape(data.task, data.input_shape(dataset), data.outputs)
+    shape = DataShape(data.task, data.input_shape(dataset), dataset.vocabulary or data.outputs)
     with within("model"):
         task, parameters = options.task(shape), options.parameters(shape)
     limits.require("max_parameters", parameters or 0, "model", "choose a smaller model")
 
     if fields.label_smoothing and task not in ("classification", "language"):
         raise SpecError("label_smoothing", f"{task} has no labels to smooth; remove it")
-    fields, batching = _batching(fields, info, dataset.fitted_size)
+    if isinstance(options, BinaryLogistic) and data.outputs != 2:
+        place = f", and the rarest is in {data.rarest_class}" if data.rarest_class else ""
+        raise SpecError(
+            "model",
+            f"binary_logistic needs labels of two values, but {data.name} has {data.outputs}"
+            f"{place}; mend them, or use logistic",
+        )
+    fields, batching = _batching(_in_steps(fields, info, dataset), info, dataset.fitted_size)
     chosen = options.model_dump(mode="json")
     workload = ModelWorkload(
         model=Sourced(name=info.name, source=info.source, **chosen),
@@ -114,13 +130,43 @@ def _model_workload(
         task=task,
         parameters=parameters,
         label_smoothing=fields.label_smoothing,
+        l2=fields.l2,
         **batching,
     )
+    if workload.is_convex and fields.steps and not fields.eval_every:
+        often = math.ceil(fields.steps / CONVEX_EVALUATIONS)
+        workload = workload.model_copy(update={"eval_every": often})
     filled = {
         "model": Named(name=info.name, **chosen),
         "dataset": dataset.written(),
     }
     return fields.model_copy(update=filled), workload
+
+
+def _require_shards(name: str, catalog: Catalog) -> None:
+    held = [each.removeprefix(SHARDS) for each in catalog.datasets if each.startswith(SHARDS)]
+    if name.startswith(SHARDS) and name not in catalog.datasets:
+        raise SpecError(
+            "shards",
+            f"no live worker has a folder {name.removeprefix(SHARDS)!r} in OPTBENCH_DATA_DIR with "
+            f"train.bin or *_train_*.bin; those at hand: {', '.join(held) or 'none'}",
+        )
+
+
+def _in_steps(fields: ModelFields, model: ModelInfo, dataset: DatasetChoice) -> ModelFields:
+    """A budget in tokens as the fewest steps that read as many."""
+    if not fields.tokens:
+        if dataset.name == FINEWEB and not (fields.steps or fields.epochs):
+            raise SpecError("tokens", "all of fineweb is 20 GB; give a budget, such as 2e8")
+        return fields
+    if not dataset.context:
+        raise SpecError("tokens", f"{dataset.name} is not text; give `steps` or `epochs`")
+    if fields.steps or fields.epochs:
+        raise SpecError("tokens", "give one of `tokens`, `steps` and `epochs`")
+    size = fields.batch_size or model.batch_size
+    examples = dataset.fitted_size if size == "full" else min(size, dataset.fitted_size)
+    steps = math.ceil(fields.tokens / (examples * dataset.context))
+    return fields.model_copy(update={"tokens": None, "steps": steps})
 
 
 def _problem_workload(
@@ -129,6 +175,10 @@ def _problem_workload(
     with within("problem"):
         info = catalog.find("problem", catalog.problems, fields.problem.name)
         chosen = info.options.model_validate(fields.problem.options).model_dump(mode="json")
+    if fields.precision == "float64":
+        raise SpecError(
+            "precision", "a problem's types are its own; make its model and data float64"
+        )
     fields, batching = _batching(fields, info, info.outline.train_size)
     problem = Sourced(name=info.name, source=info.source, **chosen)
     workload = ProblemWorkload(problem=problem, outline=info.outline, **batching)
@@ -144,8 +194,16 @@ def _batching(
     epochs = None if fields.steps else fields.epochs or defaults.epochs
     steps = fields.steps or (epochs or 0) * per_epoch
     eval_every = fields.eval_every or (per_epoch if epochs else math.ceil(steps / EVALUATIONS))
+    size = batch_size if isinstance(batch_size, int) else examples
+    micro_batch = fields.micro_batch and min(fields.micro_batch, size)
+    sizes = [size] if fields.drop_last else [size, examples % size or size]
+    if micro_batch and any(
+        (n % micro_batch or micro_batch) < defaults.smallest_batch for n in sizes
+    ):
+        raise SpecError("micro_batch", "leaves BatchNorm a single example; give another size")
     return fields.model_copy(update={"batch_size": batch_size, "epochs": epochs}), {
         "batch_size": batch_size,
+        "micro_batch": micro_batch,
         "drop_last": fields.drop_last,
         "precision": fields.precision,
         "steps": steps,

@@ -1,6 +1,8 @@
 """Moving checkpoints and uploads between a trainer's disk and the artifact store."""
 
 import hashlib
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +12,17 @@ from optbench.store.artifacts import Artifacts, upload_key
 from optbench.store.queue.leases import Checkpoint, totals_of
 from optbench.store.queue.upkeep import checkpoint_key
 
+# The time of a smaller checkpoint says more of a busy moment than of its cost.
+LARGE_BYTES = 2**25
+MOST_SHARE_OF_TIME = 0.03
+LONGEST_SLICES = 30
+
+
+def slice_seconds(usual: float, checkpoints: Iterable[Checkpoint | None]) -> float:
+    """Long enough that storing these again, and as long again to load them, is a small share."""
+    round_trip = 2 * sum(each.seconds for each in checkpoints if each)
+    return min(max(usual, round_trip / MOST_SHARE_OF_TIME), LONGEST_SLICES * usual)
+
 
 def fetch_checkpoint(artifacts: Artifacts, checkpoint: Checkpoint, file: Path) -> bool:
     """False where it is lost or damaged."""
@@ -17,11 +30,14 @@ def fetch_checkpoint(artifacts: Artifacts, checkpoint: Checkpoint, file: Path) -
 
 
 def store_checkpoint(
-    artifacts: Artifacts, file: Path, run_id: int, fence: int, progress: RunProgress
+    artifacts: Artifacts, file: Path, run_id: int, fence: int, progress: RunProgress, writing: float
 ) -> Checkpoint:
+    """`writing` is the seconds that the trainer took over the file."""
+    began, is_large = time.monotonic(), file.stat().st_size >= LARGE_BYTES
     key = checkpoint_key(run_id, fence, progress.steps)
     artifacts.put(file, key)
-    return Checkpoint(key, _sha256(file), totals_of(progress))
+    checksum, seconds = _sha256(file), writing + time.monotonic() - began
+    return Checkpoint(key, checksum, totals_of(progress), round(seconds, 3) if is_large else 0.0)
 
 
 class _Lost(Exception):

@@ -74,6 +74,7 @@ class Child:
             os.chdir(setup.root)
         plugins = Registry.load(setup.plugin_files, setup.root)
         resources = Resources(self._folders, plugins, setup.accelerates)
+        resources.sign_of_life = self._should_pause
         inventory = Inventory(
             device_type="cpu" if self._device == "cpu" else "cuda",
             revisions=(parts := revisions(self._device)),

@@ -2,7 +2,9 @@
 
 import threading
 import time
+from pathlib import Path
 
+from optbench.datasets.shards import list_folders
 from optbench.results.fleet import Inventory
 from optbench.service import Service
 from optbench.store.queue import slots
@@ -28,6 +30,7 @@ class Presence:
     def check_in(self, inventory: Inventory) -> bool:
         """Writes only news, or when the last word is getting old. Returns whether it can work."""
         until, obstacle = self._obstacle
+        inventory = _with_shards(inventory, self._settings.data_dir)
         if until > time.monotonic():
             inventory = inventory.model_copy(update={"obstacle": obstacle})
         is_news = (facts := (inventory, self._missing_data())) != self._told
@@ -73,3 +76,10 @@ class Presence:
         return {
             name: cause for name, (until, cause) in self._lacks.items() if until > time.monotonic()
         }
+
+
+def _with_shards(inventory: Inventory, data: Path | None) -> Inventory:
+    """The service opens no path, so it learns of folders of tokens as it does of plugins' data."""
+    datasets = [each for each in inventory.plugins.datasets if not each.shards]
+    plugins = inventory.plugins.model_copy(update={"datasets": [*datasets, *list_folders(data)]})
+    return inventory.model_copy(update={"plugins": plugins})

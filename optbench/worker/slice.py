@@ -17,7 +17,12 @@ from optbench.store.queue import leases
 from optbench.store.queue.claims import Claim
 from optbench.store.queue.leases import Checkpoint
 from optbench.store.queue.upkeep import weights_key
-from optbench.worker.checkpoints import fetch_checkpoint, fetch_upload, store_checkpoint
+from optbench.worker.checkpoints import (
+    fetch_checkpoint,
+    fetch_upload,
+    slice_seconds,
+    store_checkpoint,
+)
 from optbench.worker.messages import Failed, Pause, Paused, Report, Train
 from optbench.worker.outages import RETRY_SECONDS, patiently
 from optbench.worker.recorder import Recorder
@@ -48,6 +53,8 @@ class Slice:
     stopping: threading.Event
     threads: Callable[[], int]
     """How many the trainer may use just now."""
+    _reported_at: float = 0.0
+    """When the trainer last told of progress. After a pause, it then writes the checkpoints."""
 
     def train(self, environment: dict[str, Any]) -> Failed | None:
         """Returns why nothing was committed, if nothing was."""
@@ -95,6 +102,7 @@ class Slice:
         specs = [run.spec for run in self.claim.runs]
         self.trainer.send(Train(specs, threads, checkpoints, self.scratch, self.claim.parked_run))
         began, ends_at, pause_sent = time.monotonic(), None, False
+        seconds = slice_seconds(settings.slice_seconds, (run.checkpoint for run in self.claim.runs))
         look_up = min(LOOK_UP_SECONDS, settings.slice_seconds / 20)
         while not self.recorder.is_lost:
             self.recorder.pulse()
@@ -109,8 +117,8 @@ class Slice:
             if message.progress:
                 self.recorder.add(message.progress)
                 # However slow the loading was, half a slice is left for training.
-                latest_start = time.monotonic() - settings.slice_seconds / 2
-                ends_at = ends_at or max(began, latest_start) + settings.slice_seconds
+                self._reported_at = time.monotonic()
+                ends_at = ends_at or max(began, self._reported_at - seconds / 2) + seconds
             if self._must_stop() and self.recorder.is_empty:
                 break  # nothing would be lost, and it may be in the middle of a download
             is_over = ends_at is not None and time.monotonic() >= ends_at
@@ -129,12 +137,18 @@ class Slice:
         if len(paused.checkpoints) < sum(run.outcome is None for run in progress.values()):
             return None
         stored: dict[int, Checkpoint] = {}
+        writing = (time.monotonic() - self._reported_at) / (len(paused.checkpoints) or 1)
         try:
             for row, file in paused.checkpoints.items():
                 self.recorder.pulse()
                 run_id = self.claim.runs[row].id
                 stored[run_id] = store_checkpoint(
-                    self.service.artifacts, file, run_id, self.claim.fence, progress[run_id]
+                    self.service.artifacts,
+                    file,
+                    run_id,
+                    self.claim.fence,
+                    progress[run_id],
+                    writing,
                 )
         except OSError as error:
             log.warning("Could not store a checkpoint: %s", error)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.datasets import load_diabetes, load_digits
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from optbench.datasets import DataUnavailable, Folders, RawData, load
 from optbench.spec.catalog.datasets import DATASETS
@@ -42,6 +42,19 @@ def test_digits_are_scikit_learns_each_once_with_its_label():
     assert_as_catalogued("digits", data)
     ours = np.c_[joined(data, "inputs").reshape(-1, 64), joined(data, "targets")]
     assert sorted(ours.tolist()) == sorted(np.c_[expected.data, expected.target].tolist())
+
+
+def test_breast_cancer_can_be_had_whole_and_exactly_as_scikit_learn_has_it():
+    assert_as_catalogued("breast_cancer", built_in("breast_cancer"))
+    data = built_in("breast_cancer", validation=0, test_size=0, standardize=False)
+    ours, theirs = np.c_[data.train.inputs, data.train.targets], load_breast_cancer()
+    assert sorted(ours.tolist()) == sorted(np.c_[theirs.data, theirs.target].tolist())
+    assert (data.mean, len(data.validation), len(data.test)) == (None, 0, 0)
+
+
+def test_a_test_set_that_was_given_is_never_trained_on():
+    raw = RawData.from_arrays(([0, 1, 2], [0, 1, 0]), ([7], [1]))
+    assert sorted(own(raw, validation=0, test_size=0).train.inputs[:, 0]) == [0, 1, 2]
 
 
 def test_regression_targets_are_standardised_by_the_fitted_examples():

@@ -420,3 +420,16 @@ def test_rows_of_data_are_no_corpus_unless_that_is_asked_for(upload, content):
     with pytest.raises(SpecError, match="`format: libsvm` or `format: csv`"):
         upload(content, "text")
     assert upload(content, "text", task="language").outputs == len(set(content))
+
+
+def test_a_wide_libsvm_file_stays_sparse_with_each_row_beside_its_label(upload, loaded):
+    lines = "".join(f"{row % 2} {row + 1}:{row + 0.5} 2000000:1\n" for row in range(50))
+    info = upload(lines, "libsvm")
+    train = loaded(info, test_size=0).train
+    assert (train.inputs.shape, train.inputs.nnz) == ((50, 2_000_000), 100)
+    columns = train.inputs.indices[::2]
+    assert sorted(columns) == [*range(50)] != [*columns]
+    assert (train.inputs.data[::2] == columns + 0.5).all()
+    assert (train.targets == columns % 2).all()
+    with pytest.raises(SpecError, match=r"^standardize: "):
+        loaded(info, standardize=True)

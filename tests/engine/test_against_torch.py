@@ -10,7 +10,6 @@ from torch.nn.utils import parameters_to_vector
 from benchmarks.training.networks import network
 from optbench.engine.order import Order
 from optbench.optim import AutoSGM, Backtracking
-from optbench.spec.catalog.models import DataShape
 from tests.engine.stacks import (
     EVERY_FAMILY,
     EVERY_MODEL,
@@ -51,7 +50,7 @@ def plain_run(run):
     workload, choice = run.workload, run.workload.model
     problem = resources().problem(workload, torch.device("cpu"))
     data = resources().data(workload.dataset, torch.device("cpu"))
-    shape = DataShape(data.task, tuple(data.train.inputs.shape[1:]), data.outputs)
+    shape = data.shape
     torch.manual_seed(run.seed)
     if choice.source:
         model = resources().plugins.model(choice.name)(shape, **choice.options)

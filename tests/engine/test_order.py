@@ -56,9 +56,10 @@ def test_augmentation_offers_every_crop_of_the_padded_image_and_its_mirror_image
     image = np.arange(1, 1 + 2 * 9 * 11, dtype=np.uint8).reshape(2, 9, 11)
     padded = np.pad(image, [(0, 0), (4, 4), (4, 4)])
     crops = [padded[:, y : y + 9, x : x + 11] for y in range(9) for x in range(9)]
-    copies = torch.tensor(image).expand(Cropper.CHOICES, -1, -1, -1)
+    cropper = Cropper((9, 11), CPU, shift=4)
+    copies = torch.tensor(image).expand(cropper.choices, -1, -1, -1)
 
-    offered = Cropper((9, 11), CPU)(copies, torch.arange(Cropper.CHOICES)).numpy()
+    offered = cropper(copies, torch.arange(cropper.choices)).numpy()
 
     expected = crops + [crop[:, :, ::-1] for crop in crops]
     assert sorted(x.tobytes() for x in offered) == sorted(x.tobytes() for x in expected)

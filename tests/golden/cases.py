@@ -79,6 +79,10 @@ def _cases():
     text = {"name": "tiny_shakespeare", "context": 8} | few
     gpt = {"name": "gpt", "layers": 1, "width": 8, "heads": 2}
     yield "dataset/diabetes", [MLP | {"dataset": "diabetes"}], ADAM
+    convex = {"model": "binary_logistic", "dataset": "breast_cancer", "l2": 0.01, "steps": 4}
+    yield "dataset/breast_cancer", [convex], ADAM
+    noisy = {"function": {"name": "quadratic", "noise": 0.5}, "steps": 8}
+    yield "function/quadratic with noise", [noisy], ADAM
     yield "dataset/cifar10", [MLP | {"dataset": {"name": "cifar10"} | few}], ADAM
     yield "dataset/tiny_shakespeare", [MLP | {"model": gpt, "dataset": text}], SGD
     yield "loop/augment", [MLP | {"dataset": {"name": "pictures", "augment": True}}], ADAM

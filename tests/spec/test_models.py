@@ -22,13 +22,19 @@ OPTIONS = {
     "gpt": transformer,
     "vit": transformer | {"patch": st.sampled_from([1, 2, 4])},
 }
+CHECKED_ELSEWHERE = {"airbench", "binary_logistic", "lm"}  # in tests/problems
 
 
 def first_run(workload):
     return make_plan({"workload": workload, "optimizers": ["adam"]}, Catalog(), Limits())[1][0].spec
 
 
-@given(name=st.sampled_from([*MODELS]), image=images, outputs=small, data=st.data())
+@given(
+    name=st.sampled_from(sorted(MODELS.keys() - CHECKED_ELSEWHERE)),
+    image=images,
+    outputs=small,
+    data=st.data(),
+)
 def test_the_formula_counts_what_torch_builds(name, image, outputs, data):
     options = data.draw(st.fixed_dictionaries(OPTIONS.get(name, {})))
     shape = image[1:2] if name == "gpt" else image
@@ -47,7 +53,7 @@ def test_the_formula_counts_what_torch_builds(name, image, outputs, data):
     [
         ("lenet", "digits", "at least 16×16"),
         ("resnet18", "diabetes", "needs images"),
-        ("mlp", "tiny_shakespeare", "use gpt"),
+        ("mlp", "tiny_shakespeare", "use lm or gpt"),
         ("gpt", "digits", "needs text"),
         ("logistic", "diabetes", "use linear"),
         ("linear", "digits", "use logistic"),

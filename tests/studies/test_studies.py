@@ -12,6 +12,7 @@ from tests.servers import Deployment, finished
 STUDIES = {study.name: study for study in list_studies()}
 
 RUNS = {
+    "airbench": 5,
     "armijo-examples": 2 * 4,
     "autosgm-layer-rates": 2,
     "autosgm-lenet": 90,
@@ -19,6 +20,7 @@ RUNS = {
     "autosgm-resnet50": 40,
     "autosgm-special-cases": 4 * (4 + 16 + 16 + 1 + 16 + 4 + 1),
     "baselines": 3 * len(OPTIMIZERS) * (8 + 5),
+    "lm-124m": 1,
     "mbt-rate-finder": 2 * 9,
 }
 

@@ -20,6 +20,7 @@ from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
 from optbench.spec.axes.spaces import Axis, Choice, LogUniform
 from optbench.spec.metrics import TRAIN_LOSS, VAL_LOSS
+from optbench.spec.runs import ModelWorkload
 
 FEWEST_SEEDS = 3
 USUAL_SEEDS = 5
@@ -45,6 +46,7 @@ def findings(contest: Contest, pairs: list[Pair], read: ReadSeries) -> list[Find
         *_reused_seeds(contest),
         *_too_few_seeds(contest, pairs),
         *_edge_of_grid(contest),
+        *_repeated_data(contest),
         *_still_improving(contest, read),
         *_mixed_hardware(contest),
     ]
@@ -247,6 +249,22 @@ def _side(axis: Axis, ends: tuple[float, float], value: Any) -> str | None:
     scale = math.log if isinstance(axis, LogUniform) else float
     place = (scale(value) - scale(low)) / (scale(high) - scale(low))
     return "low" if place <= edge and low else "high" if place >= 1 - edge and high else None
+
+
+def _repeated_data(contest: Contest) -> Iterator[Finding]:
+    workload = contest.runs[0].workload if contest.runs else None
+    if not (isinstance(workload, ModelWorkload) and workload.dataset.context):
+        return
+    if workload.steps > workload.steps_per_epoch:
+        held = workload.train_size * workload.dataset.context
+        yield Finding(
+            code="repeated_data",
+            message=f"Each run reads its {held:,} tokens "
+            f"{workload.steps / workload.steps_per_epoch:.3g} times, so the ranking also measures "
+            "overfitting, which one pass over a large corpus does not.",
+            mend="Use more text, or train on fewer `tokens`.",
+            labels=[each.label for each in contest.contenders],
+        )
 
 
 def _still_improving(contest: Contest, read: ReadSeries) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ class Figure(NamedTuple):
     @property
     def key(self) -> str:
         """Its name in a page's address. That stays the same while a live job gains figures."""
-        words = (value for name, value in self.query.items() if name != "workload")
+        words = (value for name, value in self.query.items() if name not in ("workload", "x"))
         return "-".join(" ".join(map(str, words)).split()).removeprefix("curves-")
 
 
@@ -29,10 +29,11 @@ def figures_for(
     names = {name for own in series_of.values() for name in own}
     compared, own = comparison.workloads[index], {"workload": index}
     is_function = compared.workload.is_exact
+    along = {} if (x := compared.workload.axes[0]) == "steps" else {"x": x}
     if "point/1" in names and "point/2" not in names:
         yield Figure("Paths", own | {"chart": "paths"})
     for series in leading_series(names, compared.metrics):
-        yield Figure(series, own | {"chart": "curves", "series": series})
+        yield Figure(series, own | {"chart": "curves", "series": series} | along)
     for label, its in series_of.items():
         if not is_function and any(name.startswith("lr/") for name in its):
             yield Figure(f"Rate by layer: {label}", own | {"chart": "layers", "label": label})

@@ -42,7 +42,7 @@ def export(
     chart: Annotated[
         str | None, _option("curves, layers, sensitivity, tuning, boxes, paths or profiles.")
     ] = None,
-    x: Annotated[str | None, _option("steps, epochs or passes.")] = None,
+    x: Annotated[str | None, _option("steps, epochs, tokens or passes.")] = None,
     configs: Annotated[str | None, _option("In a chart: best or all.")] = None,
     config: Annotated[str | None, _option("In a chart: those named so, as lr=0.003.")] = None,
     scale: Annotated[str | None, _option("Of the vertical axis: auto, linear or log.")] = None,
@@ -122,6 +122,7 @@ def upload(
     decimal: Annotated[str | None, _option("The decimal mark: . or ,")] = None,
     header: Annotated[bool | None, _option("Without one, columns are called 1, 2, 3.")] = None,
     encoding: Annotated[str | None, _option("If not UTF-8: cp1252, utf-16 and so on.")] = None,
+    vocabulary: Annotated[int | None, _option("For text, how many subwords to fit.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a file as a data set that specs can name."""
@@ -134,7 +135,7 @@ def upload(
     if as_json:
         print_json(info)
         return
-    unit = "characters" if info.task == "language" else "examples"
+    unit = "tokens" if info.task == "language" else "examples"
     sizes = f"{info.train_size:,} training and {info.test_size:,} test {unit}"
     print(printable(f"{info.name}: {info.task}, {sizes}"))
     if info.target:

@@ -15,7 +15,7 @@ OPTIONS: dict[UploadFormat, set[str]] = {
     "csv": TABLE_OPTIONS | {"header", "encoding"},
     "parquet": TABLE_OPTIONS,
     "libsvm": {"task"},
-    "text": {"task", "encoding"},
+    "text": {"task", "encoding", "vocabulary"},
 }
 
 
@@ -30,8 +30,8 @@ def convert(
         raise SpecError("file", "is empty")
     require_within(source.stat().st_size, max_bytes)
     raw = _read(source, options, max_bytes)
-    splits = raw.splits.values()
-    require_within(sum(each.inputs.nbytes + each.targets.nbytes for each in splits), max_bytes)
+    arrays = [each for split in raw.splits.values() for each in split.arrays.values()]
+    require_within(sum(each.nbytes for each in arrays), max_bytes)
     return raw.describe(name).model_copy(update={"content": stored.write(raw, target)})
 
 

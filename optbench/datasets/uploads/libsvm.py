@@ -2,11 +2,13 @@
 
 import bz2
 import io
+import math
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from optbench.datasets.arrays import Array, rarest
 from optbench.datasets.raw import RawData
@@ -15,6 +17,7 @@ from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError
 
 FORM = "a line is a label and then index:value pairs with rising indices, as in `-1 3:0.5 7:1`"
+MOST_DENSE_FEATURES = 1000
 LARGEST = np.finfo(np.float32).max
 
 
@@ -28,8 +31,10 @@ def read(source: Path, options: UploadOptions, max_bytes: int) -> RawData:
     faulty[rows.tocoo().row[~(np.abs(rows.data) <= LARGEST)]] = True
     if faulty.any():
         raise SpecError("file", f"line {lines[faulty.argmax()]} holds a number that is not finite")
-    require_within(rows.shape[0] * rows.shape[1] * rows.dtype.itemsize, max_bytes)
-    raw = RawData.from_checked({"train": (rows.toarray(), labels[:, None])}, options.task)
+    dense_bytes = math.prod(rows.shape) * rows.dtype.itemsize
+    is_wide = rows.shape[1] > MOST_DENSE_FEATURES and 4 * rows.nnz < math.prod(rows.shape)
+    inputs = csr_array(rows) if is_wide or dense_bytes > max_bytes / 2 else rows.toarray()
+    raw = RawData.from_checked({"train": (inputs, labels[:, None])}, options.task)
     return raw.knowing(rarest_class=f"line {lines[rarest(labels)]}")
 
 

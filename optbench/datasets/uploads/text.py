@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from optbench.datasets.raw import TOKENS_PER_TEST_TOKEN, RawData
+from optbench.datasets.uploads import subwords
 from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError, within
 
@@ -48,8 +49,11 @@ def read(source: Path, options: UploadOptions) -> RawData:
             "this file holds rows of data, not prose; give `format: libsvm` or `format: csv`, "
             "or to model its characters, `task: language`",
         )
+    text = unicodedata.normalize("NFC", text)
+    if options.vocabulary:
+        return subwords.tokenize(text, options.vocabulary)
     with within("file"):
-        return RawData.from_text(unicodedata.normalize("NFC", text))
+        return RawData.from_text(text)
 
 
 def _holds_records(head: str) -> bool:

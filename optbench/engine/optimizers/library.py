@@ -37,7 +37,8 @@ def _nesterov(params: list[Any], momentum: float, **options: Any) -> Optimizer:
 class FilterMuon(torch.optim.Muon):
     """torch's Muon takes matrices alone. As its author does, this flattens each filter to a row."""
 
-    def __init__(self, params: list[Any], **options: Any) -> None:
+    def __init__(self, params: list[Any], renormalize: bool = False, **options: Any) -> None:
+        self._renormalize = renormalize
         groups = groups_of(params)
         self._matrices = {p: p.detach().flatten(1) for group in groups for p in group["params"]}
         flat = [each | {"params": [self._matrices[p] for p in each["params"]]} for each in groups]
@@ -46,6 +47,8 @@ class FilterMuon(torch.optim.Muon):
     def step(self) -> None:  # type: ignore[override]
         for p, matrix in self._matrices.items():
             matrix.grad = None if p.grad is None else p.grad.flatten(1)
+            if self._renormalize:
+                matrix.mul_(len(matrix) ** 0.5 / matrix.norm())
         super().step()
         for p, matrix in self._matrices.items():
             if not p.is_contiguous():  # Then flattening made a copy.

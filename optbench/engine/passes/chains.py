@@ -28,6 +28,8 @@ class ChainPasses(FlatWeights):
         problem = self._problem = runs[0].problem
         if not (isinstance(problem.loss, Supervision) and isinstance(problem.train, Examples)):
             raise Unfit
+        if problem.series:
+            raise Unfit
         self._supervision, self._train = problem.loss, problem.train
         (example,) = self._train.take(slice(1)).inputs
         self._links = links_of(runs[0].model, example.shape)

@@ -17,7 +17,7 @@ class FormulaPasses(FlatWeights):
     gains_from_threads = False
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        if not isinstance(model := runs[0].model, Point):
+        if type(model := runs[0].model) is not Point:
             raise Unfit
         super().__init__(runs)
         self._function = model.function

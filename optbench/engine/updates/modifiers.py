@@ -23,12 +23,12 @@ class Schedules:
         most = max(len(s.milestones) if s.name == "step" else 0 for s in schedules)
         rows = [_coefficients(schedule, steps, most) for schedule in schedules]
         table = torch.tensor(rows, dtype=torch.float64, device=device).T.contiguous()
-        self._coefficients, self._drops = table[:7].unbind(), table[7:].unbind()
+        self._coefficients, self._drops = table[:8].unbind(), table[8:].unbind()
 
     def factors(self, done: Tensor) -> Tensor:
         """The factors, [runs], for the step that follows `done` steps."""
-        warmup, span, level, cosine, linear, gamma, floor = self._coefficients
-        progress = ((done - warmup) / span).clamp_(0, 1)
+        warmup, start, span, level, cosine, linear, gamma, floor = self._coefficients
+        progress = ((done - start) / span).clamp_(0, 1)
         factor = level + cosine * torch.cos(progress * math.pi) - linear * progress
         for drop in self._drops:
             factor = torch.where(done >= drop, torch.maximum(factor * gamma, floor), factor)
@@ -50,9 +50,10 @@ def _stretch_of_factors(schedule: Schedule, steps: int, stretch: int) -> list[fl
 def _coefficients(schedule: Schedule, steps: int, drop_count: int) -> list[float]:
     warmup, fall = schedule.warmup(steps), 1 - schedule.final_factor
     cosine = fall / 2 if schedule.name == "cosine" else 0
-    linear = fall if schedule.name == "linear" else 0
+    linear = fall if schedule.name in ("linear", "wsd") else 0
     drops = [round(share * steps) for share in schedule.milestones if schedule.name == "step"]
-    shape = [warmup, max(steps - warmup, 1), 1 - cosine, cosine, linear]
+    start = schedule.decay_start(steps)
+    shape = [warmup, start, max(steps - start, 1), 1 - cosine, cosine, linear]
     never = [math.inf] * (drop_count - len(drops))
     return [*shape, schedule.gamma, schedule.final_factor, *drops, *never]
 

@@ -2,12 +2,12 @@
 
 import codecs
 import io
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from optbench.spec.errors import SpecError, within
-from optbench.spec.fields import Count, Fraction, Named, Strict, Text, Whole, unwritten
+from optbench.spec.fields import Count, Fraction, Named, NotBoolean, Strict, Text, Whole, unwritten
 from optbench.spec.suffixes import format_by_suffix
 
 # `reconstruction` is never a data set's own task: an autoencoder makes it of any inputs.
@@ -17,6 +17,12 @@ UploadFormat = Literal["npz", "csv", "parquet", "libsvm", "text"]
 
 DEFAULT_CONTEXT = 64
 DEFAULT_VALIDATION = 0.1
+DEFAULT_SHIFT = 4
+SHARDS = "shards:"
+"""Starts the name of a folder of tokens on a worker. No upload can have such a name."""
+GPT2_VOCABULARY = 50_304  # 50,257, padded to a multiple of 128
+FINEWEB, FINEWEB_SHARD = "fineweb", 10**8
+VALIDATION_TOKENS = 10_485_760
 FORMATS: dict[str, UploadFormat] = {
     ".npz": "npz",
     ".csv": "csv",
@@ -35,16 +41,22 @@ class DatasetOptions(Strict):
 
     train_size: Count | None = None
     """Examples to take from the training set, validation included. By default, all."""
-    test_size: Count | None = None
-    """Examples to take from the test set. By default, all."""
+    test_size: Whole | None = None
+    """Examples to take from the test set. By default, all. 0 holds none out."""
     validation: Fraction | None = None
     """The share of `train_size` that is held out. By default 0.1, or the set's own split."""
     validation_size: Count | None = None
     """Examples to take from a set's own validation split. By default, all."""
     augment: bool | None = None
     """Random crops and flips, for images. By default, only for CIFAR."""
+    shift: Annotated[int, Field(ge=0, le=16), NotBoolean] = DEFAULT_SHIFT
+    """With `augment`, the most pixels that a crop moves an image by."""
+    standardize: bool | None = None
+    """Give each feature or channel mean 0 and deviation 1. By default, unless the set is sparse."""
     context: Count | None = None
-    """For text, the characters in one example. By default, 64."""
+    """For text, the tokens in one example. By default, 64."""
+    vocabulary: Annotated[int, Field(ge=2, le=2**16), NotBoolean] | None = None
+    """For `shards`, one more than the largest token. By default, GPT-2's 50,304."""
 
 
 class UploadOptions(Strict):
@@ -67,6 +79,8 @@ class UploadOptions(Strict):
     """False for a CSV file without a header row. Its columns are then called 1, 2, 3 and so on."""
     encoding: Text | None = None
     """Of a CSV or text file that is not UTF-8, such as cp1252 or utf-16."""
+    vocabulary: Annotated[int, Field(ge=512, le=2**16), NotBoolean] | None = None
+    """For text, how many subwords to fit. By default, each character is a token."""
 
     @field_validator("encoding")
     @classmethod
@@ -92,16 +106,22 @@ class DatasetChoice(Strict):
     """The hash of the plugin that defines it."""
     content: str | None = None
     """The hash of an upload's content."""
+    shards: str | None = unwritten(None)
+    """What identifies the files of a folder of tokens."""
     train_size: Count
     """Examples taken from the training set, validation included."""
-    test_size: Count
+    test_size: Whole
     validation: Fraction = 0.1
     """The share of `train_size` that is held out."""
     own_validation: Whole = unwritten(0)
     """Examples taken from the set's own validation split, in place of that share."""
     augment: bool = False
+    shift: Whole = unwritten(DEFAULT_SHIFT)
+    standardize: bool = unwritten(True)
     context: Count | None = None
-    """For text, the characters in one example."""
+    """For text, the tokens in one example."""
+    vocabulary: Count | None = unwritten(None)
+    """Where the tokens are not characters. Such a set stays on disk."""
 
     @property
     def validation_size(self) -> int:
@@ -114,7 +134,7 @@ class DatasetChoice(Strict):
 
     def written(self) -> Named:
         """As a spec would write it."""
-        fields = self.model_dump(exclude={"source", "content"}, exclude_none=True)
+        fields = self.model_dump(exclude={"source", "content", "shards"}, exclude_none=True)
         if self.own_validation:
             del fields["validation"]
             fields["validation_size"] = fields.pop("own_validation")
@@ -129,12 +149,17 @@ class DatasetInfo(Strict):
     shape: tuple[int, ...]
     """Of one input: (channels, height, width), (features,), or () for text."""
     outputs: int
-    """Classes, regression targets, or distinct characters."""
+    """Classes, regression targets, or the vocabulary."""
     train_size: int
-    """Examples; for text, characters."""
+    """Examples; for text, tokens."""
     test_size: int
     validation_size: int = unwritten(0)
     """Of its own validation split, if it has one."""
+    test_is_drawn: bool = unwritten(False)
+    """Whether optbench took the test set from the examples, so that they may train instead."""
+    sparse: bool = unwritten(False)
+    tokenized: bool = unwritten(False)
+    """Whether its tokens are subwords, not characters."""
     target: str | None = unwritten(None)
     """The column of an uploaded table that is predicted."""
     features: list[str] = unwritten([])
@@ -145,34 +170,34 @@ class DatasetInfo(Strict):
     """Whether it is augmented by default."""
     source: str | None = None
     content: str | None = None
+    shards: str | None = unwritten(None)
+    fault: str | None = unwritten(None)
+    """Why a folder of shards cannot be used."""
 
     def choose(self, asked: Named) -> DatasetChoice:
         """Check a spec's options, and fill in the rest. Raises SpecError."""
         with within():
             options = DatasetOptions.model_validate(asked.options)
-        if options.augment and len(self.shape) != 3:
-            raise SpecError("augment", f"{self.name} holds no images to augment; remove it")
-        if options.context and self.task != "language":
-            raise SpecError("context", f"{self.name} is not text; remove it")
+        self._require_fit(options)
         context = (options.context or DEFAULT_CONTEXT) if self.task == "language" else None
-        own = 0
-        if self.validation_size and options.validation is None:
-            held = self.validation_size
-            own = self._size("validation_size", options.validation_size, held, context)
-        elif options.validation_size:
-            mend = "remove `validation`" if self.validation_size else "give `validation`, a share"
-            raise SpecError("validation_size", f"is for a set's own validation split; {mend}")
-        share = 0.0 if own else DEFAULT_VALIDATION
+        augment = self.augment if options.augment is None else options.augment
+        tested = 0 if options.test_size == 0 else self.test_size
+        examples = self.train_size + (self.test_size - tested if self.test_is_drawn else 0)
+        share, own = self._validation(options, context)
         choice = DatasetChoice(
             name=self.name,
             source=self.source,
             content=self.content,
-            train_size=self._size("train_size", options.train_size, self.train_size, context),
-            test_size=self._size("test_size", options.test_size, self.test_size, context),
-            validation=share if options.validation is None else options.validation,
+            shards=self.shards,
+            train_size=self._size("train_size", options.train_size, examples, context),
+            test_size=tested and self._size("test_size", options.test_size, tested, context),
+            validation=share,
             own_validation=own,
-            augment=self.augment if options.augment is None else options.augment,
+            augment=augment,
+            shift=options.shift if augment else DEFAULT_SHIFT,
+            standardize=not self.sparse and options.standardize is not False,
             context=context,
+            vocabulary=(options.vocabulary or self.outputs) if self.tokenized else None,
         )
         if choice.validation and not 0 < choice.validation_size < choice.train_size:
             raise SpecError(
@@ -186,14 +211,48 @@ class DatasetInfo(Strict):
     def input_shape(self, choice: DatasetChoice) -> tuple[int, ...]:
         return (choice.context,) if choice.context else self.shape
 
+    def _require_fit(self, options: DatasetOptions) -> None:
+        if self.fault:
+            raise SpecError("", self.fault)
+        is_text, is_images = self.task == "language", len(self.shape) == 3
+        is_fixed = not self.shards and options.vocabulary not in (None, self.outputs)
+        misfits = [
+            ("augment", options.augment and not is_images, "holds no images to augment"),
+            ("shift", options.shift != DEFAULT_SHIFT and not is_images, "holds no images"),
+            ("context", options.context and not is_text, "is not text"),
+            ("standardize", options.standardize is not None and is_text, "is text"),
+            ("standardize", options.standardize and self.sparse, "would not stay sparse"),
+            ("vocabulary", is_fixed, "has its own; subwords are fitted when a `file` is uploaded"),
+            ("validation", options.validation and self.tokenized, "is split already"),
+            ("test_size", options.test_size and not self.test_size, "has no test set"),
+        ]
+        for field, is_wrong, reason in misfits:
+            if is_wrong:
+                raise SpecError(field, f"{self.name} {reason}; remove it")
+
+    def _validation(self, options: DatasetOptions, context: int | None) -> tuple[float, int]:
+        """The share of the training set, or else the examples of the set's own split."""
+        if self.validation_size and options.validation is None:
+            size = self._size(
+                "validation_size", options.validation_size, self.validation_size, context
+            )
+            if context and not options.validation_size:
+                size = min(size, max(1, VALIDATION_TOKENS // context))
+            return 0.0, size
+        if options.validation_size:
+            mend = "remove `validation`" if self.validation_size else "this one has none"
+            raise SpecError("validation_size", f"is for a set's own validation split; {mend}")
+        default = 0.0 if self.tokenized else DEFAULT_VALIDATION
+        return default if options.validation is None else options.validation, 0
+
     def _size(self, field: str, asked: int | None, held: int, context: int | None) -> int:
-        # A window needs one character past its end, as its last target.
+        # A window needs one token past its end, as its last target.
         most = (held - 1) // context if context else held
         if most < 1:
             shortest = min(filter(None, [self.train_size, self.validation_size, self.test_size]))
             raise SpecError("context", f"{self.name} is too short for it; use under {shortest:,}")
         if asked and asked > most:
-            unit = f"windows of {context} characters" if context else "examples"
+            unit = f"windows of {context} tokens" if context else "examples"
             raise SpecError(field, f"{self.name} has only {most:,} such {unit}; ask for fewer")
         return asked or most
 
@@ -210,6 +269,7 @@ DATASETS = {
             outputs=10,
             train_size=1437,
             test_size=360,
+            test_is_drawn=True,
         ),
         DatasetInfo(
             name="mnist",
@@ -262,6 +322,18 @@ DATASETS = {
             outputs=1,
             train_size=353,
             test_size=89,
+            test_is_drawn=True,
+        ),
+        DatasetInfo(
+            name="breast_cancer",
+            summary="Malignant or benign, from 30 measurements of cell nuclei. Needs no download.",
+            credit="Wolberg, Street and Mangasarian 1995, CC BY 4.0",
+            task="classification",
+            shape=(30,),
+            outputs=2,
+            train_size=455,
+            test_size=114,
+            test_is_drawn=True,
         ),
         DatasetInfo(
             name="tiny_shakespeare",
@@ -272,6 +344,18 @@ DATASETS = {
             outputs=65,
             train_size=1_003_854,
             test_size=111_540,
+        ),
+        DatasetInfo(
+            name=FINEWEB,
+            summary="Ten billion GPT-2 tokens of web pages. Only what a budget needs is fetched.",
+            credit="Penedo and others 2024, ODC-By 1.0; as sharded for modded-nanogpt",
+            task="language",
+            shape=(),
+            outputs=GPT2_VOCABULARY,
+            train_size=103 * FINEWEB_SHARD,
+            validation_size=FINEWEB_SHARD,
+            test_size=0,
+            tokenized=True,
         ),
     ]
 }

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from optbench.spec.catalog.expression import parse
 from optbench.spec.errors import SpecError
-from optbench.spec.fields import NotBoolean, Strict
+from optbench.spec.fields import NonNegative, NotBoolean, Strict, unwritten
 
 MOST_DIMENSIONS = 10_000
 
@@ -51,6 +51,8 @@ class Quadratic(FunctionOptions):
     dimension: Annotated[int, Field(ge=1, le=MOST_DIMENSIONS), NotBoolean] = 2
     condition: Annotated[float, Field(ge=1, le=1e16), NotBoolean] = 10.0
     """The curvatures rise geometrically from 1 to this."""
+    noise: NonNegative = unwritten(0.0)
+    """Each step's gradient has noise of covariance noise²·Hessian, which the seed fixes."""
 
     def start_from(self, asked: list[float] | None) -> list[float]:
         return _exactly(self.dimension, asked, "the function's `dimension`")

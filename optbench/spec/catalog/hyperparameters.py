@@ -4,7 +4,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from optbench.spec.fields import Count, Fraction, NonNegative, NotBoolean, Positive, Strict, Whole
+from optbench.spec.fields import (
+    Count,
+    Fraction,
+    NonNegative,
+    NotBoolean,
+    Positive,
+    Real,
+    Strict,
+    Whole,
+    unwritten,
+)
 
 OpenFraction = Annotated[float, Field(gt=0, lt=1), NotBoolean]
 Rate = Annotated[Positive, Field(description="The learning rate.")]
@@ -236,6 +246,10 @@ class Muon(Strict):
     """Look ahead along the momentum."""
     ns_steps: Annotated[int, Field(ge=1, lt=100), NotBoolean] = 5
     """Newton-Schulz iterations."""
+    ns_coefficients: tuple[Real, Real, Real] = unwritten((3.4445, -4.775, 2.0315))
+    """Of each iteration's polynomial."""
+    renormalize: bool = unwritten(False)
+    """Before each step, scale each matrix to the norm √rows, as airbench does."""
     adjust_lr_fn: Literal["original", "match_rms_adamw"] = "match_rms_adamw"
     """How the rate scales with a matrix's shape. The default lets one rate suit AdamW too."""
     adamw_lr: CompanionRate = None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,9 @@ from optbench.spec.errors import SpecError
 from optbench.spec.fields import NotBoolean, Strict
 
 TOKENS_IN_A_PIECE = 2048
+LOGITS_IN_A_PIECE = 2**21
+# Layers and width. The names count the blocks' weights, and for 124m, as is usual, one embedding.
+LM_SIZES = {"1m": (4, 128), "3m": (4, 256), "10m": (6, 384), "25m": (8, 512), "124m": (12, 768)}
 
 Units = Annotated[int, Field(ge=1, le=65_536), NotBoolean]
 Hidden = Annotated[list[Units], Field(min_length=1, max_length=64)]
@@ -44,7 +47,7 @@ class ModelOptions(Strict):
 
 def _refuse_text(data: DataShape) -> None:
     if data.task == "language":
-        raise SpecError("", "this model cannot read text; use gpt")
+        raise SpecError("", "this model cannot read text; use lm or gpt")
 
 
 def _image(data: DataShape, smallest: int = 1) -> tuple[int, ...]:
@@ -87,6 +90,17 @@ class Logistic(DenseOptions):
         if super().task(data) != "classification":
             raise SpecError("", "logistic needs class labels; for regression use linear")
         return data.task
+
+
+class BinaryLogistic(Logistic):
+    bias: bool = True
+    """Add an intercept."""
+
+    def sizes(self, data: DataShape) -> list[int]:
+        return [prod(data.inputs), 1]
+
+    def parameters(self, data: DataShape) -> int:
+        return prod(data.inputs) + self.bias
 
 
 class Linear(DenseOptions):
@@ -201,6 +215,24 @@ class ResNet50(ResNet):
         ]
 
 
+class Airbench(ModelOptions):
+    average_views: bool = True
+    """In evaluation, average each image's scores over its mirror image and two small shifts."""
+
+    def widths(self, data: DataShape) -> list[int]:
+        """The channels after whitening, and after each group."""
+        return [8 * data.inputs[0], 64, 256, 256]
+
+    def task(self, data: DataShape) -> Task:
+        _image(data, smallest=9)
+        return data.task
+
+    def parameters(self, data: DataShape) -> int:
+        widths = self.widths(data)
+        groups = sum((9 * (inputs + outputs) + 2) * outputs for inputs, outputs in pairwise(widths))
+        return widths[0] + groups + widths[-1] * data.outputs
+
+
 class Transformer(ModelOptions):
     layers: Annotated[int, Field(ge=1, le=96), NotBoolean] = 4
     width: Annotated[int, Field(ge=1, le=8192), NotBoolean] = 128
@@ -233,6 +265,43 @@ class GPT(Transformer):
     def parameters(self, data: DataShape) -> int:
         embedding = data.outputs * self.width
         return embedding + self._parameters_after_embedding(data.inputs[0], data.outputs)
+
+
+class LM(Transformer):
+    size: Literal["1m", "3m", "10m", "25m", "124m"] | None = Field(None, exclude=True)
+    """A name for `layers` and `width`."""
+    heads: Annotated[int, Field(ge=1, le=128), NotBoolean] = Field(
+        default_factory=lambda given: max(1, given.get("width", 1) // 128)
+    )
+    """By default, one for every 128 of `width`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_size(cls, data: Any) -> Any:
+        if not (isinstance(data, dict) and (size := LM_SIZES.get(str(data.get("size"))))):
+            return data
+        if data.keys() & {"layers", "width"}:
+            raise ValueError("give `size`, or `layers` and `width`, not both")
+        return data | {"layers": size[0], "width": size[1]}
+
+    @model_validator(mode="after")
+    def _heads_can_turn(self) -> Self:
+        if self.width % (4 * self.heads):
+            raise ValueError(f"width ({self.width}) must be a multiple of 4·heads ({self.heads})")
+        return self
+
+    def task(self, data: DataShape) -> Task:
+        if data.task != "language":
+            raise SpecError("", "lm needs text, such as fineweb or tiny_shakespeare")
+        return data.task
+
+    def parameters(self, data: DataShape) -> int:
+        block = 12 * self.width**2 + 11 * self.width
+        return (2 * self.width + 1) * data.outputs + self.layers * block + 2 * self.width
+
+    def piece(self, data: DataShape) -> int:
+        tokens = min(TOKENS_IN_A_PIECE, LOGITS_IN_A_PIECE // data.outputs)
+        return max(1, tokens // self.tokens(data))
 
 
 class ViT(Transformer):
@@ -271,13 +340,16 @@ MODELS = {
     info.name: info
     for info in [
         ModelInfo("logistic", "Multinomial logistic regression.", Logistic, 64, epochs=20),
+        ModelInfo("binary_logistic", "Logistic regression on two classes.", BinaryLogistic, 64, 20),
         ModelInfo("linear", "Linear least squares.", Linear, 64, epochs=20),
         ModelInfo("mlp", "A perceptron with ReLU, for classes or regression.", MLP, 64, epochs=20),
         ModelInfo("autoencoder", "A perceptron that reconstructs its input.", Autoencoder),
         ModelInfo("lenet", "LeNet-5 with ReLU: two convolutions, three linear layers.", LeNet),
         ModelInfo("resnet18", "ResNet-18 with a 3×3 stem.", ResNet18, smallest_batch=2),
         ModelInfo("resnet50", "ResNet-50 with a 3×3 stem.", ResNet50, smallest_batch=2),
+        ModelInfo("airbench", "The network of cifar10-airbench.", Airbench, 2000, 8, 2),
         ModelInfo("vit", "A small vision transformer.", ViT),
         ModelInfo("gpt", "A character-level transformer language model.", GPT, 32, epochs=2),
+        ModelInfo("lm", "The decoder of modded-nanogpt's optimizer track.", LM, 32, epochs=1),
     ]
 }

@@ -38,7 +38,7 @@ class Plugins(BaseModel):
 
     @property
     def names(self) -> list[str]:
-        return [entry.name for entry in self._entries]
+        return [entry.name for entry in self._entries if entry.source]
 
     @property
     def sources(self) -> set[str]:

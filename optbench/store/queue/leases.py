@@ -40,6 +40,8 @@ class Checkpoint(NamedTuple):
     sha256: str
     totals: dict[str, Any]
     """The run's totals at that step, to return to when a later attempt is lost."""
+    seconds: float = 0.0
+    """What writing and storing it took, if it is large."""
 
 
 class Renewal(NamedTuple):
