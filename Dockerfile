@@ -1,8 +1,9 @@
 FROM python:3.11-slim
 
 # Triton builds a small launcher with a C compiler when a GPU kernel first runs.
+# Liberation Serif stands in for Times in figures.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev fonts-liberation \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /source

@@ -8,9 +8,11 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from optbench.results.curves import XAxis
 from optbench.spec.fields import Strict, Text
 
-Format = Literal["csv", "parquet", "latex", "markdown", "html", "svg", "png", "pdf", "spec"]
 ChartName = Literal[
     "curves", "layers", "sensitivity", "tuning", "boxes", "paths", "profiles", "transfer", "gaps"
+]
+Format = Literal[
+    "csv", "parquet", "latex", "markdown", "html", "svg", "png", "pdf", "spec", "paper"
 ]
 AxisScale = Literal["auto", "linear", "log"]
 
@@ -24,6 +26,7 @@ SUFFIXES: dict[Format, str] = {
     "png": ".png",
     "pdf": ".pdf",
     "spec": ".yaml",
+    "paper": ".zip",
 }
 
 # In points. A column is ICML's, and a page that of NeurIPS and ICLR.
@@ -109,3 +112,5 @@ class ExportQuery(ChartQuery):
     format: Format
     baseline: Text | None = None
     """The entry that tables compare the others with."""
+    with_data: bool = False
+    """Put the job's uploaded data into `paper`, which otherwise has only its checksum."""

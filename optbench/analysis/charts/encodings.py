@@ -136,6 +136,8 @@ def colours_for(colours: Mapping[str, str]) -> alt.Color:
 
 def crosses(key: Key, rows: list[Row], *channels: Any, y: Any) -> Layers:
     """Where runs diverged."""
+    if not rows:  # Altair takes long over each layer
+        return []
     marks = alt.Chart().mark_point(shape=_CROSS, size=50, strokeWidth=2, opacity=1, filled=False)
     tip = alt.Tooltip("name:N", title="diverged")
     return [
@@ -146,6 +148,8 @@ def crosses(key: Key, rows: list[Row], *channels: Any, y: Any) -> Layers:
 
 def arrows(key: Key, rows: list[Row], *channels: Any) -> Layers:
     """Where values that have blown up lie above the panel."""
+    if not rows:
+        return []
     marks = alt.Chart().mark_point(shape=_ARROW, size=70, strokeWidth=1.6, opacity=1, filled=False)
     tips = [alt.Tooltip("name:N", title="of"), alt.Tooltip("value:Q", format=".3~g")]
     return [

@@ -21,7 +21,8 @@ def limited(layers: list[Layer], query: ChartQuery) -> list[Layer]:
             channel = _channel(layer, axis)
             _confine(channel, low, high, pixels)
             if layer["mark"]["type"] == "point":  # on an edge, clipping would halve it
-                rows[:] = [row for row in rows if low <= row[channel["field"]] <= high]
+                placed = (row for row in rows if row[channel["field"]] is not None)
+                rows[:] = [row for row in placed if low <= row[channel["field"]] <= high]
             else:
                 layer["mark"]["clip"] = True
     return layers

@@ -50,7 +50,7 @@ class Panel(NamedTuple):
 
 
 def assemble(panels: Iterable[Panel], query: ChartQuery) -> dict[str, Any]:
-    filled = (panel for panel in panels if any(rows for _, rows in panel.layers))
+    filled = (shown for panel in panels if (shown := _without(panel, set(query.hide))).layers)
     drawn = list(islice(filled, MOST_PANELS + 1))
     if not drawn and query.hide:
         raise SpecError("chart", "every line of this chart is hidden")
@@ -81,11 +81,19 @@ def assemble(panels: Iterable[Panel], query: ChartQuery) -> dict[str, Any]:
     }
 
 
+def _without(panel: Panel, hidden: set[str]) -> Panel:
+    """Also without the layers that have no rows."""
+    layers = (
+        (marks, [row for row in rows if row.get("name") not in hidden])
+        for marks, rows in panel.layers
+    )
+    return panel._replace(layers=[(marks, rows) for marks, rows in layers if rows])
+
+
 def _view(panel: Panel, datasets: dict[str, list[Row]], query: ChartQuery) -> dict[str, Any]:
     drawn = [
         (marks.to_dict(validate=False, context={"top_level": False}), rows)
         for marks, rows in panel.layers
-        if rows
     ]
     layers = []
     for layer, rows in limited(drawn, query):

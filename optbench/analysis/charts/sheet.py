@@ -10,10 +10,11 @@ from optbench.analysis.reports.wording import ems
 from optbench.analysis.verdict.scores import grouped
 from optbench.results.exports import ChartQuery
 
+# vl-convert brings Liberation Sans, for a server that has no font at all.
 FONTS = {
     "sans": THEME["font"],
     "serif": "'Times New Roman', Times, 'Liberation Serif', 'TeX Gyre Termes', 'Nimbus Roman', "
-    "'Latin Modern Roman', 'DejaVu Serif', serif",
+    "'Latin Modern Roman', 'DejaVu Serif', serif, 'Liberation Sans'",
 }
 # Seven shapes and six dashes share no factor, so 42 lines all differ.
 SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right")
@@ -22,6 +23,8 @@ MOST_COLUMNS = 10
 NARROWEST_PANEL = 130  # points
 # In units of the text's size.
 GUTTER, MARGIN, SAMPLE = 5.25, 0.75, 3.2
+
+_KINDS = {"area": "band", "bar": "box", "point": "dot"}
 
 Spec = dict[str, Any]
 
@@ -84,6 +87,19 @@ def printed(spec: Spec, sheet: Sheet, entries: Sequence[str]) -> Spec:
         "config": _theme(sheet),
         "datasets": datasets,
     }
+
+
+def rows_of(printed_spec: Spec) -> Iterator[Row]:
+    """The data behind each mark of an entry, with the kind of the mark."""
+    for view in printed_spec["vconcat"][0]["concat"]:
+        panel = {"panel": view["title"]["text"]} if "title" in view else {}
+        for layer in (each for each in view["layer"] if _colours(each) and "name" in each["data"]):
+            kind = _KINDS.get(layer["mark"]["type"], layer["mark"]["type"])
+            if layer["mark"].get("filled") is False:
+                kind = "diverged or off the scale"
+            for row in printed_spec["datasets"][layer["data"]["name"]]:
+                own = {key: value for key, value in row.items() if key not in ("value", "place")}
+                yield panel | {"mark": kind} | own | {"y": row.get("value", row.get("y"))}
 
 
 def _colours(layer: Spec) -> dict[str, str]:

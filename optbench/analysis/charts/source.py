@@ -30,11 +30,6 @@ class Source:
 
     def __post_init__(self) -> None:
         require_known(self.plan, self.query.workload, *self.query.label)
-        if self.query.hide:
-            layers = (name.removeprefix("lr/") for name in self.names)
-            lines = {*(each.label for each in self.plan.entries), *self.entries, *layers}
-            if strange := [name for name in self.query.hide if name not in lines]:
-                raise SpecError("hide", unknown("name", strange[0], self.listed))
         if self.query.config and not self.asked_runs:
             known = {word for run in self.runs for word in run.config.split()}
             raise SpecError("config", unknown("configuration", self.query.config, known))

@@ -11,7 +11,6 @@ from optbench.results.comparison import Comparison, Finding, WorkloadComparison
 from optbench.results.jobs import JobRun
 
 MOST_PAIRS = 200
-MOST_FLOATS = 16
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _LIST_MARK = re.compile(r"^(\d*)([-+.)=])(?=\s|$|[-=])")
@@ -45,14 +44,8 @@ def to_markdown(name: str, comparison: Comparison) -> str:
 
 def to_latex(tables: Iterable[latex.Table], width: float) -> str:
     """Floats to `\\input`, at most `width` points wide."""
-    blocks = [r"% Needs \usepackage{booktabs}"]
-    for number, each in enumerate(
-        (each for table in tables for each in latex.floats(table, width)), 1
-    ):
-        blocks.append(each)
-        if number % MOST_FLOATS == 0:
-            blocks.append(r"\clearpage % LaTeX holds back only so many floats")
-    return "\n\n".join(blocks) + "\n"
+    floats = latex.in_batches(each for table in tables for each in latex.floats(table, width))
+    return "\n\n".join([r"% Needs \usepackage{booktabs}", *floats]) + "\n"
 
 
 def paper_tables(
@@ -61,11 +54,6 @@ def paper_tables(
     """By kind, the results first. Their labels start with the job's name."""
     stem, is_one = f"tab:{slug(name) or 'job'}", len(comparison.workloads) == 1
     kinds = {"results": [latex.Table(stem, paper.caption(comparison), *paper.results(comparison))]}
-    if comparison.profiles and not is_one:
-        caption = "Areas under the performance profiles, over all workloads."
-        kinds["profiles"] = [
-            latex.Table(f"{stem}-profiles", caption, sections.scores(comparison.profiles))
-        ]
     by_id = {run.id: run for run in runs}
     for place, compared in enumerate(comparison.workloads):
         tables = {"Settings": paper.settings(compared, by_id)} | tables_of(compared)
@@ -75,6 +63,11 @@ def paper_tables(
             label = f"{stem}-{slug(title)}{'' if is_one else f'-w{place}'}"
             caption = f"{title} for {compared.label}. With {facts}."
             kinds.setdefault(slug(title), []).append(latex.Table(label, caption, section))
+    across = sections.across(comparison)
+    across.pop("Entries by workloads", None)  # the results, more briefly
+    for number, (title, section) in enumerate(across.items()):
+        table = latex.Table(f"{stem}-across{number}", f"{title}.", section)
+        kinds.setdefault("across", []).append(table)
     return kinds
 
 

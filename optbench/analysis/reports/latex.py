@@ -7,7 +7,7 @@ Lengths are in ems of the tables' own 9 point type.
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from optbench.analysis.reports.sections import Section
@@ -17,10 +17,11 @@ from optbench.results.exports import FITS
 POINTS = 9
 GAP = 0.9  # between columns
 NARROWEST = 6  # of a column of words that is wrapped
-LONGEST_WORD = NARROWEST - 0.5
+LONGEST_WORD = 12  # in a sentence
 BOLD = 1.16
 # What an article's 550 points hold.
 MOST_LINES = 44
+MOST_FLOATS = 16
 
 _NUMBER = re.compile(r"([-+<]?[0-9][0-9,]*)((?:\.[0-9]+)?(?:e[-+][0-9]+)?%?(?: ± \S+)?)")
 _LATEX = (
@@ -57,9 +58,11 @@ class _Column(NamedTuple):
     most: float
 
 
-def escaped(text: str) -> str:
-    """Whatever a user named stays text. A long word may break."""
-    return " ".join(r"\allowbreak{}".join(map(_signs, _pieces(word))) for word in text.split())
+def escaped(text: str, room: float = LONGEST_WORD) -> str:
+    """Whatever a user named stays text. A word that is wider than `room` may break."""
+    return " ".join(
+        r"\allowbreak{}".join(map(_signs, _pieces(word, room))) for word in text.split()
+    )
 
 
 def floats(table: Table, width: float) -> Iterator[str]:
@@ -90,6 +93,13 @@ def floats(table: Table, width: float) -> Iterator[str]:
         yield "\n".join(lines)
 
 
+def in_batches(floating: Iterable[str]) -> Iterator[str]:
+    for number, each in enumerate(floating, 1):
+        yield each
+        if number % MOST_FLOATS == 0:
+            yield r"\clearpage % LaTeX holds back only so many floats"
+
+
 def _signs(text: str) -> str:
     # Two hyphens would join into a dash.
     return "".join(map(_sign, re.sub("-(?=-)", "-\0", text)))
@@ -112,15 +122,15 @@ def _width(text: str) -> float:
     return sum(ems(each if (each := _sign(sign)).startswith("(U+") else sign) for sign in text)
 
 
-def _pieces(word: str) -> list[str]:
-    """A word that no column could hold is cut after its punctuation, and else anywhere."""
-    if _width(word) <= LONGEST_WORD:
+def _pieces(word: str, room: float) -> list[str]:
+    """A word that is too wide is cut after its punctuation, and else anywhere."""
+    if _width(word) <= room:
         return [word]
     pieces = []
     for part in re.split(r"(?<=[-_=,/(*])(?![0-9]*$)|(?<==)", word):
         pieces.append("")
         for sign in part:
-            if _width(pieces[-1] + sign) > LONGEST_WORD:
+            if _width(pieces[-1] + sign) > room:
                 pieces.append("")
             pieces[-1] += sign
     return list(filter(None, pieces))
@@ -130,7 +140,7 @@ def _lines(text: str, room: float) -> int:
     """How many it takes when it is wrapped."""
     count, used = 1, 0.0
     for word in text.split():
-        for size in map(_width, _pieces(word)):
+        for size in map(_width, _pieces(word, room)):
             count, used = (count + 1, size) if used and used + size > room else (count, used + size)
         used += _width(" ")
     return count
@@ -220,7 +230,7 @@ def _tabular(table: Table, columns: list[_Column], rows: list[int]) -> Iterator[
 
 def _heading_cell(table: Table, column: _Column, columns: list[_Column]) -> str:
     lines = _heading(table, column.place)
-    align = {"l": r"\raggedright", "r": r"\raggedleft"}.get(column.side, r"\centering")
+    align = r"\raggedleft" if column.side == "r" else r"\raggedright"
     return _spanning(_boxed(lines, column.most, "b", align), column, columns)
 
 
@@ -243,7 +253,7 @@ def _cell(table: Table, row: int, column: _Column, columns: list[_Column]) -> st
 def _boxed(lines: list[str], width: float, anchor: str, align: str) -> str:
     if len(lines) == 1 and _width(lines[0]) <= width + 1e-6:
         return _signs(" ".join(lines[0].split()))
-    text = r"\\".join(map(escaped, lines))
+    text = r"\\".join(escaped(line, width) for line in lines)
     return f"\\parbox[{anchor}]{{{width * POINTS:.1f}pt}}{{{align}\\strut {text}\\strut}}"
 
 
@@ -251,4 +261,4 @@ def _spanning(content: str, column: _Column, columns: list[_Column]) -> str:
     """Over both halves of a column of numbers."""
     if len(column.side) == 1:
         return content
-    return f"\\multicolumn{{2}}{{c{'@{}' if column is columns[-1] else ''}}}{{{content}}}"
+    return f"\\multicolumn{{2}}{{l{'@{}' if column is columns[-1] else ''}}}{{{content}}}"

@@ -1,7 +1,8 @@
 """Record batches as a stream of CSV or Parquet."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,6 +39,16 @@ def to_csv(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
                 writer.write_batch(inert.slice(start, _CSV_ROWS_AT_ONCE))
                 yield _drained(sink)
     yield _drained(sink)
+
+
+def rows_to_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """With a column for each key that any row has."""
+    names = {name: None for row in rows for name in row}
+    columns = [pa.array([row.get(name) for row in rows]) for name in names]
+    coded = [each.dictionary_encode() if each.type == pa.string() else each for each in columns]
+    sink = io.BytesIO()
+    csv.write_csv(pa.table(list(map(_without_formulas, coded)), list(names)), sink)
+    return sink.getvalue()
 
 
 def _without_formulas(column: pa.Array) -> pa.Array:

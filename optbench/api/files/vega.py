@@ -5,9 +5,11 @@ would stop every other request, and the embedded workers' heartbeats too.
 """
 
 import json
+import pickle
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,19 +22,23 @@ PNG_SCALE = 4  # 288 dots an inch
 MOST_PNG_PIXELS = 40_000_000
 
 _CHILD = """
-import json, sys, vl_convert
-function, options = json.load(sys.stdin.buffer)
-made = getattr(vl_convert, function)(**options)
-sys.stdout.buffer.write(made.encode() if isinstance(made, str) else made)
+import json, pickle, sys, vl_convert
+function, calls = json.load(sys.stdin.buffer)
+made = [getattr(vl_convert, function)(**options) for options in calls]
+pickle.dump([each.encode() if isinstance(each, str) else each for each in made], sys.stdout.buffer)
 """
 # Each child takes some 150 MB.
 _turns = threading.BoundedSemaphore(2)
 
 
-def to_image(spec: dict[str, Any], form: str) -> bytes:
+def to_images(specs: Sequence[dict[str, Any]], form: str) -> list[bytes]:
     """`form` is svg, png or pdf."""
-    options = {"ppi": 72 * _png_scale(spec)} if form == "png" else {}
-    return _call(f"vegalite_to_{form}", vl_spec=spec, allowed_base_urls=[], **options)
+    calls = [
+        {"vl_spec": spec, "allowed_base_urls": []}
+        | ({"ppi": 72 * _png_scale(spec)} if form == "png" else {})
+        for spec in specs
+    ]
+    return _call(f"vegalite_to_{form}", calls)
 
 
 def bundle(home: Path) -> Path:
@@ -42,7 +48,7 @@ def bundle(home: Path) -> Path:
         with FileLock(file.with_suffix(".lock")):
             if not file.exists():
                 with replacing(file) as script:
-                    script.write(_call("javascript_bundle"))
+                    script.write(_call("javascript_bundle", [{}])[0])
     return file
 
 
@@ -51,12 +57,14 @@ def _png_scale(spec: dict[str, Any]) -> float:
     return float(min(PNG_SCALE, (MOST_PNG_PIXELS / area) ** 0.5))
 
 
-def _call(function: str, **options: Any) -> bytes:
+def _call(function: str, calls: list[dict[str, Any]]) -> list[bytes]:
     with _turns:
-        return subprocess.run(
+        made = subprocess.run(
             [sys.executable, "-P", "-c", _CHILD],
-            input=json.dumps([function, options], allow_nan=False).encode(),
+            input=json.dumps([function, calls], allow_nan=False).encode(),
             stdout=subprocess.PIPE,
             check=True,
             timeout=300,
-        ).stdout
+        )
+    answers: list[bytes] = pickle.loads(made.stdout)
+    return answers

@@ -34,6 +34,7 @@ MEDIA_TYPES: dict[Format, str] = {
     "png": "image/png",
     "pdf": "application/pdf",
     "spec": "application/yaml",
+    "paper": "application/zip",
 }
 
 router = APIRouter(tags=["results"])
@@ -47,7 +48,7 @@ router = APIRouter(tags=["results"])
 def export_job(
     job_id: str, query: Annotated[ExportQuery, Query()], service: TheService
 ) -> Response:
-    """Every point as a table, the verdict as a document, a chart, or the spec that reruns it."""
+    """Every point as a table, the verdict as a document, a chart, the spec, or a paper.zip."""
     job = jobs.get_job(service.db, job_id)
     plan = read_plan(service.db, job.id)
     require_known(plan, query.workload)
@@ -86,9 +87,15 @@ def _content(service: Service, job: Job, query: ExportQuery) -> str | bytes | It
             write = tidy.to_csv if query.format == "csv" else tidy.to_parquet
             return write(read_points(service.db, job.id, query))
         case "svg" | "png" | "pdf":
-            return vega.to_image(charts_of(service.db, job.id, for_print=True)(query), query.format)
+            return vega.to_images(
+                [charts_of(service.db, job.id, for_print=True)(query)], query.format
+            )[0]
         case "spec":
             return to_yaml(job.spec)
+        case "paper":
+            from optbench.api.files.paper import to_zip
+
+            return to_zip(service, job, query)
         case "html":
             return offline_report(service, job, query)
     results = read_job_results(service.db, job.id, query.metric, query.baseline, query.rename)

@@ -11,7 +11,7 @@ from optbench.api.files.specs import to_yaml
 from optbench.api.web.figures import Figure, figures_for
 from optbench.api.web.responses import CHART_SCRIPTS, STATIC, templates
 from optbench.results.comparison import WorkloadComparison
-from optbench.results.exports import ExportQuery
+from optbench.results.exports import ChartQuery, ExportQuery
 from optbench.results.jobs import Job
 from optbench.service import Service
 from optbench.spec.errors import SpecError
@@ -53,7 +53,7 @@ def offline_report(service: Service, job: Job, query: ExportQuery) -> str:
     results = read_job_results(service.db, job.id, query.metric, query.baseline, query.rename)
     draw = charts_of(service.db, job.id)
     shown = [workload_section(service.db, results, at) for at in results.places(query.workload)]
-    charts = [_drawn(each.figures, draw, query) for each in shown[:MOST_CHARTED_WORKLOADS]]
+    charts = [drawn_figures(each.figures, draw, query) for each in shown[:MOST_CHARTED_WORKLOADS]]
     own = ["pages.js", "address.js", *CHART_SCRIPTS[1:]]
     page = templates().get_template("report.html")
     return page.render(
@@ -71,9 +71,11 @@ def offline_report(service: Service, job: Job, query: ExportQuery) -> str:
     )
 
 
-def _drawn(figures: list[Figure], draw: Draw, query: ExportQuery) -> list[tuple[Figure, Any]]:
-    drawn = []
+def drawn_figures(
+    figures: list[Figure], draw: Draw, query: ExportQuery
+) -> list[tuple[Figure, Any]]:
+    drawn, asked = [], query.model_dump(include=set(ChartQuery.model_fields))
     for figure in figures:
         with suppress(SpecError):  # it has nothing to show yet
-            drawn.append((figure, draw(query.model_copy(update=figure.query))))
+            drawn.append((figure, draw(ChartQuery.model_validate(asked | figure.query))))
     return drawn

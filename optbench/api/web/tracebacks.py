@@ -6,6 +6,7 @@ from typing import NamedTuple
 _START = "Traceback (most recent call last):\n"
 _LINK = re.compile(r"\n\n(?:During handling of|The above exception).*\n\n")
 _FRAME = re.compile(r'^  File ".*\n(?:  (?!File ").*\n)*', re.MULTILINE)
+_CARETS = re.compile(r"^[ ~^]+\n", re.MULTILINE)
 
 
 class Failure(NamedTuple):
@@ -25,4 +26,4 @@ def failure_of(error: str) -> Failure | None:
     exceptions = [frame.string[frame.end() :].strip() for frame in chain]
     preface = error.partition(_START)[0].strip() if _START in error else ""
     origin = exceptions[0] if len(chain) > 1 else None
-    return Failure(preface, exceptions[-1], chain[-1][0].rstrip(), origin)
+    return Failure(preface, exceptions[-1], _CARETS.sub("", chain[-1][0]).rstrip(), origin)

@@ -246,6 +246,26 @@ def test_every_configuration_of_a_tuned_job_is_drawn(desktop, team):
     expect(figure.locator(".mark-line path")).to_have_count(8)
 
 
+def test_a_chart_of_several_panels_shows_one_and_has_a_menu(page, team):
+    sizes = {
+        "model": "mlp",
+        "dataset": "digits",
+        "batch_size": [16, 32],
+        "steps": 20,
+        "eval_every": 10,
+    }
+    grids = [{"name": name, "lr": [rate, 2 * rate]} for name, rate in RATES.items()]
+    figure = drawn(page, f"/jobs/{plain_job(team, grids, workload=sizes).id}", "transfer")
+    first = figure.locator(".mark-line path").first.get_attribute("d")
+    figure.get_by_label("Panel").select_option("sgd")
+    expect(figure.locator(".mark-line path").first).not_to_have_attribute("d", first)
+    figure.get_by_role("button", name="batch_size 16").click()
+    page.reload()
+    expect(figure.locator(".mark-line path")).to_have_count(1)
+    expect(figure.get_by_label("Panel")).to_have_value("sgd")
+    expect(page.locator(".plot:not(:has(svg))")).to_have_count(0)
+
+
 def test_retry_works_before_the_chart_library_has_loaded(desktop, team):
     slot, failed = team.slot(), team.submit(spec([0.7], cache=False))
     team.commit(team.claim(slot), 3, Outcome("failed", "error", "KeyError: 'x'"))

@@ -44,6 +44,7 @@ const address = (() => {
   function showChoice(control) {
     const prefix = control.dataset.prefix ?? "";
     const value = current().getAll(control.name).find((each) => each.startsWith(prefix));
+    if (control.options?.length === 0) return;
     if (control.type === "checkbox") control.checked = value === control.value;
     else if (control.options) {
       ([...control.options].find((each) => each.value === value) ?? usualOption(control)).selected = true;

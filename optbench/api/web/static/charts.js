@@ -33,7 +33,7 @@ window.charts = (() => {
       const own = [...address.current()].filter(([name]) => SHARED.includes(name) || name.startsWith(prefix));
       const choices = new URLSearchParams(own.map(([name, value]) => [name.replace(prefix, ""), value]));
       // The menus have what the address says, unless this workload lacks it.
-      for (const menu of [document.querySelector("select[name=x]"), this.figure.querySelector("select")]) {
+      for (const menu of [document.querySelector("select[name=x]"), this.figure.querySelector("figcaption > select")]) {
         if (menu) choices.set(menu.name.replace(prefix, ""), menu.value);
       }
       return choices;
@@ -51,6 +51,7 @@ window.charts = (() => {
     #source() {
       const source = new URL(this.figure.dataset.source, location);
       const { choices } = this;
+      choices.delete("panel");
       for (const name of choices.keys()) source.searchParams.delete(name);
       for (const [name, value] of choices) source.searchParams.append(name, value);
       return source;
@@ -94,14 +95,15 @@ window.charts = (() => {
       const turn = ++this.#turn;
       try {
         const text = await this.#specText(width);
-        if (turn !== this.#turn || (text === this.#drawn?.text && width === this.#drawn.width)) return;
-        const [spec, stage] = [JSON.parse(text), element("div")];
+        const layout = `${width} ${this.choices.get("panel")}`;
+        if (turn !== this.#turn || (text === this.#drawn?.text && layout === this.#drawn.layout)) return;
+        const [spec, stage] = [this.#onePanel(JSON.parse(text)), element("div")];
         const embedded = await vegaEmbed(stage, this.#fitted(spec, width), EMBEDDING);
         if (turn !== this.#turn || this.zoom.isBusy) {
           if (turn === this.#turn) this.#asked = null;
           return embedded.finalize();
         }
-        this.#replace({ embedded, text, width }, stage, this.pane);
+        this.#replace({ embedded, text, layout }, stage, this.pane);
         this.#load(spec);
         await this.#show();
       } catch (error) {
@@ -109,6 +111,21 @@ window.charts = (() => {
         this.#replace(null, error.message.replace(/^chart: /, ""));
         this.crosshair.load({});
       }
+    }
+
+    /** Of several panels a page shows one, and has their titles in a menu. */
+    #onePanel({ concat = [], columns, spacing, resolve, ...spec }) {
+      const names = concat.map(({ title }) => title.text);
+      const titles = names.map((name, at) => (names.indexOf(name) === at ? name : `${name} (${at + 1})`));
+      const menu = this.figure.querySelector(".panels");
+      if (String(titles) !== String([...menu.options].map(({ value }) => value))) {
+        menu.replaceChildren(...titles.map((title) => new Option(title, title)));
+      }
+      menu.hidden = !titles.length;
+      if (menu.hidden) return spec;
+      address.show();
+      const { title, ...panel } = concat[menu.selectedIndex];
+      return { ...spec, ...panel };
     }
 
     #fitted(spec, width) {

@@ -51,7 +51,7 @@ class Legend {
       button.ariaPressed = shown.includes(button);
       button.classList.toggle("faint", lit.length > 0 && !lit.includes(button));
     }
-    for (const mark of this.figure.querySelectorAll(".plot .role-mark > *")) {
+    for (const mark of this.figure.querySelectorAll(".plot .role-mark:not(.mark-text) > *")) {
       const button = this.#items.get(mark.__data__?.datum?.name); // Vega leaves each mark's row there
       mark.classList.toggle("gone", button?.ariaPressed === "false");
       mark.classList.toggle("faint", button?.classList.contains("faint") ?? false);

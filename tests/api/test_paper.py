@@ -1,0 +1,76 @@
+"""What paper.zip holds. tests/cli/test_repeat.py repeats a job from one."""
+
+import csv
+import io
+import json
+import re
+from zipfile import ZipFile
+
+import pytest
+
+from tests.api.made_up import plain_job, plain_loss
+from tests.latex import compile_latex
+from tests.store.team import spec
+
+ENTRIES = [
+    {"name": "adam", "label": "=ours_1", "lr": [0.1, 0.01]},
+    {"name": "sgd", "lr": [0.001, 0.02]},
+]
+
+
+@pytest.fixture(scope="module")
+def archive(http, team):
+    workloads = [
+        {"model": "mlp", "dataset": name, "steps": 50, "eval_every": 10}
+        for name in ("digits", "mnist")
+    ]
+    job = plain_job(team, ENTRIES, workload=workloads, name="50% of it")
+    query = {"format": "paper", "rename": "sgd=SGD", "workload": 0}
+    return ZipFile(
+        io.BytesIO(http.get(f"/v1/jobs/{job.id}/export", params=query).raise_for_status().content)
+    )
+
+
+def test_its_document_compiles_and_fits(archive, tmp_path):
+    archive.extractall(tmp_path)
+    log = compile_latex(tmp_path).replace("\n", "")
+    assert "Overfull" not in log
+    assert "figures/0-mlp-on-digits-val_accuracy.pdf" in log
+    assert "tables/settings.tex" in log
+
+
+def test_a_figure_comes_with_its_points(archive):
+    table = archive.read("figures/0-mlp-on-digits-train_loss.csv").decode()
+    rows = [row for row in csv.DictReader(io.StringIO(table)) if row["mark"] == "line"]
+    assert {row["name"] for row in rows} == {"'=ours_1", "SGD"}
+    drawn = [float(row["y"]) for row in rows if row["name"] == "SGD"]
+    assert drawn == pytest.approx([plain_loss(0.02, 1, step) for step in range(1, 51)], rel=1e-6)
+
+
+def test_the_method_is_written_from_the_job(archive):
+    told = archive.read("method.tex").decode()
+    for fact in (
+        r"=ours\_1 and SGD on mlp on digits (1,293 training examples, 50 steps, batches of 64",
+        r"for SGD, lr in \{0.001, 0.02\}",
+        "chosen on validation accuracy",
+        "over 3 seeds, on which that choice was also made",
+    ):
+        assert fact in told
+
+
+def test_the_manifest_has_the_job_s_own_names_and_the_data_s_checksums(archive):
+    manifest = json.loads(archive.read("manifest.json"))
+    digits, mnist = (each["checksums"] for each in manifest["data"])
+    assert re.fullmatch("[0-9a-f]{32}", digits["content"])
+    assert mnist["MNIST/raw/train-images-idx3-ubyte.gz"].startswith("440fcabf73cc546f")
+    assert len(manifest["runs"]) == 24
+    assert "sgd lr=0.02" in {run["config"] for run in manifest["runs"]}
+
+
+def test_it_does_not_name_its_author(archive):
+    assert not any(b"owner" in archive.read(name) for name in archive.namelist())
+
+
+def test_a_job_that_has_not_succeeded_has_none(http, team):
+    waiting = team.submit(spec(device="cuda"))
+    assert http.get(f"/v1/jobs/{waiting.id}/export?format=paper").status_code == 409
