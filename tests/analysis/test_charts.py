@@ -168,6 +168,8 @@ def test_a_runaway_path_is_crossed_where_it_leaves_the_map():
     spec = drawn({"a": {}}, lambda _: DIVERGED, series, BOWL, chart="paths")
     encoding, [cross] = layers(spec, "point")[-1]
     assert (cross["x"], cross["y"]) == pytest.approx((encoding["x"]["scale"]["domain"][1], 1))
+    zoomed = drawn({"a": {}}, lambda _: DIVERGED, series, BOWL, chart="paths", x_min=2.5, x_max=3)
+    assert layers(zoomed, "line")[-1][1] == layers(spec, "line")[-1][1]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ def _walked(source: Source, runs: list[JobRun]) -> list[tuple[JobRun, Path]]:
 def _map(source: Source, workload: FunctionWorkload, walked: list[tuple[JobRun, Path]]) -> Layers:
     key = key_for(source, {source.name_of(run.label, run.config): run.label for run, _ in walked})
     walked = [(run, path) for run, path in walked if run.config not in source.query.hide]
-    low, high = _window(np.array(workload.start), [path for _, path in walked])
+    corner, opposite = _window(np.array(workload.start), [path for _, path in walked])
+    low, high = corner.copy(), opposite.copy()
     for axis, (least, most) in enumerate(source.query.limits.values()):
         asked = [low[axis] if least is None else least, high[axis] if most is None else most]
         if asked[0] < asked[1]:  # the figure refuses any other
@@ -84,10 +85,14 @@ def _map(source: Source, workload: FunctionWorkload, walked: list[tuple[JobRun, 
     y = alt.Y("y:Q", **_axis("x2", low[1], high[1], source.query.height))
     steps, dots, ends = [], [], []
     for run, path in walked:
-        kept = (path - low) / (high - low)
+        kept = (path - corner) / (opposite - corner)
         kept = _until_it_leaves(kept) if run.state == "diverged" else kept
-        kept = _thinned(kept, POINTS_A_PANEL // len(walked))
-        own = _rows(kept * (high - low) + low, name=source.name_of(run.label, run.config))
+        # Far points are drawn nearer, in the same direction: a browser would draw nothing.
+        kept = kept / np.maximum(np.abs(kept).max(axis=1, keepdims=True) / 100, 1)
+        kept = _thinned(
+            kept * (opposite - corner) + corner, high - low, POINTS_A_PANEL // len(walked)
+        )
+        own = _rows(kept, name=source.name_of(run.label, run.config))
         steps += own
         if run.state == "diverged":
             ends += own[-1:]
@@ -124,11 +129,10 @@ def _window(start: Path, walked: list[Path]) -> tuple[Path, Path]:
     return low - margin, high + margin
 
 
-def _thinned(path: Path, most: int) -> Path:
-    """In units of the map. Steps too short to see go first, and then an even share of the rest."""
-    # Far points are drawn nearer, in the same direction: a browser would draw nothing.
-    path = path / np.maximum(np.abs(path).max(axis=1, keepdims=True) / 100, 1)
-    kept = np.append(True, np.diff(np.round(path * CELLS), axis=0).any(axis=1))
+def _thinned(path: Path, view: Path, most: int) -> Path:
+    """Steps too short to see in such a view go first, and then an even share of the rest."""
+    with np.errstate(all="ignore"):
+        kept = np.append(True, np.diff(np.round(path / view * CELLS), axis=0).any(axis=1))
     kept[-1] = True
     path = path[kept]
     places = np.linspace(0, len(path) - 1, min(len(path), max(most, 2))).round().astype(int)
@@ -138,7 +142,7 @@ def _thinned(path: Path, most: int) -> Path:
 def _until_it_leaves(path: Path) -> Path:
     """In units of the map: the path as far as the edge."""
     outside = (np.abs(path - 0.5) > 0.5).any(axis=1)
-    if not outside.argmax():  # it never leaves, or it starts outside
+    if not outside.any():
         return path
     before, after = path[outside.argmax() - 1], path[outside.argmax()]
     moving = after != before

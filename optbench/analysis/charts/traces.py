@@ -149,7 +149,7 @@ def _scale(sampler: Sampler, found: Sequence[Curve]) -> Scale:
         else:
             sound += values
     if sound:
-        starts = [own[0] for own in wild if own and own[0] <= sampler.ceiling]
+        starts = [own[0] for own in wild if own and own[0] <= 2 * sampler.ceiling / GROWTH]
         bottom, top = min(0, min(sound)), max(sound + starts)
         sound += [value for own in wild for value in own if bottom <= value <= top]
     return vertical_scale(sampler.info, sound or [value for own in wild for value in own], query)
