@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import chdir, closing
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -52,11 +52,15 @@ def repeat_job(
     as_json: bool,
 ) -> None:
     settings = read_settings()
+    plugins = [path.absolute() for path in plugins]
     with TemporaryDirectory(prefix="optbench-") as scratch:
+        folder = Path(scratch, "code").resolve()
         try:
             with ZipFile(file) as archive:
                 manifest, document = _contents(archive, settings)
-                plugins = plugins or _code(archive, manifest, run_code, Path(scratch, "code"))
+                if run_code and manifest.code:
+                    plugins += _unpacked_code(archive, manifest, folder)
+                _require_plugins(manifest, plugins)
                 for record in manifest.data:
                     _bring_upload(archive, record, settings, Path(scratch))
         except (BadZipFile, BadStream, KeyError, ValidationError):
@@ -64,7 +68,9 @@ def repeat_job(
             raise SpecError("", f"{file} is damaged, or is no paper.zip; {mend}") from None
         # Runs that this home has already would prove nothing.
         spec = Spec(document | {"cache": False}, Path(scratch))
-        report = train_spec(settings, spec, plugins, device, stop_on_signals)
+        # As on a worker, the code's relative paths start at its top.
+        with chdir(folder if folder.exists() else "."):
+            report = train_spec(settings, spec, plugins, device, stop_on_signals, folder)
     if report is None:
         sys.exit(Exit.INTERRUPTED)
     output.print_report(report, as_json)
@@ -83,15 +89,16 @@ def _contents(archive: ZipFile, settings: Settings) -> tuple[Manifest, dict[str,
     return manifest, require_mapping(read_document(archive.read(SPEC)))
 
 
-def _code(archive: ZipFile, manifest: Manifest, may_run: bool, folder: Path) -> list[Path]:
-    if not manifest.code:
-        if manifest.plugins:
-            raise SpecError("", "the job used a plugin that is not in it; give it with --plugin")
-        return []
-    if not may_run:
+def _require_plugins(manifest: Manifest, plugins: Sequence[Path]) -> None:
+    if manifest.code and not plugins:
         names = listed([CODE + name for name in manifest.code])
         mend = f"read what is in {CODE}, then add --run-code"
         raise SpecError("", f"the job needs to run {names}, with all your rights; {mend}")
+    if manifest.plugins and not plugins:
+        raise SpecError("", "the job used a plugin that is not in it; give it with --plugin")
+
+
+def _unpacked_code(archive: ZipFile, manifest: Manifest, folder: Path) -> list[Path]:
     names_inside = (
         name for name in archive.namelist() if name.startswith(CODE) and name[-1] != "/"
     )

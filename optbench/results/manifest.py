@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from pydantic import Field
+
 from optbench.results.comparison import Result
 from optbench.results.jobs import JobRun
 from optbench.spec.catalog.datasets import DatasetInfo
@@ -54,8 +56,8 @@ class Manifest(Result):
     data: list[DataRecord]
     plugins: list[str]
     """The hashes of the plugins that its runs used."""
-    code: list[str]
-    """The files under `code/` that define them. Empty where a worker had them of its own."""
+    code: list[str] = Field(default_factory=list)
+    """The files under `code/` that define them, if it has them."""
     runs: list[RunRecord]
 
 

@@ -8,12 +8,15 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from optbench.bundles.bundle import Bundle
+from optbench.results.jobs import Job
 from optbench.spec.catalog.plugins import Plugins
+from optbench.store.accounts.users import Caller
 from optbench.store.artifacts import Artifacts, bundle_key
 from optbench.store.database import Database, now
 from optbench.store.errors import Conflict, NotFound
 from optbench.store.queue.slots import live_slots, plugins_of
-from optbench.store.tables import BundleRow
+from optbench.store.reads.jobs import find_job
+from optbench.store.tables import BundleRow, JobRow
 
 # Among the broken plugins, for a failure that no one file can be blamed for.
 WHOLE_BUNDLE = "bundle"
@@ -23,6 +26,27 @@ def add_bundle(db: Database, artifacts: Artifacts, owner: str, bundle: Bundle) -
     """Each time it is sent it is inspected afresh, as the workers' libraries may have changed."""
     with db.read() as session:
         _require_inspector(session)
+    _store(db, artifacts, owner, bundle)
+    postpone_inspection(db, bundle.id, 0)
+
+
+def keep_snapshot(db: Database, artifacts: Artifacts, job: Job, bundle: Bundle) -> None:
+    """Record the plugins of a job that trains from the user's own files."""
+    _store(db, artifacts, job.owner, bundle)
+    with db.write() as session:
+        session.execute(update(JobRow).where(JobRow.id == job.id).values(snapshot=bundle.id))
+
+
+def code_of(db: Database, artifacts: Artifacts, job_id: str, reader: Caller) -> Bundle | None:
+    """The job's plugins, if they were stored and the reader may have them."""
+    with db.read() as session:
+        job = find_job(session, job_id)
+    own = job.snapshot if reader.name == job.owner else None
+    bundle_id = (job.bundle or job.snapshot) if reader.may_send_code else own
+    return fetch_bundle(artifacts, bundle_id) if bundle_id else None
+
+
+def _store(db: Database, artifacts: Artifacts, owner: str, bundle: Bundle) -> None:
     with TemporaryDirectory(prefix="optbench-") as scratch:
         (file := Path(scratch) / "bundle.zip").write_bytes(bundle.zipped())
         # The row comes first, and being new it keeps the file from being deleted as unused.
@@ -31,7 +55,6 @@ def add_bundle(db: Database, artifacts: Artifacts, owner: str, bundle: Bundle) -
             row.size, row.sent_at = bundle.size, now(session)
             session.add(row)
         artifacts.put(file, bundle_key(bundle.id))
-    postpone_inspection(db, bundle.id, 0)
 
 
 def fetch_bundle(artifacts: Artifacts, bundle_id: str) -> Bundle:

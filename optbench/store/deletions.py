@@ -53,7 +53,7 @@ def _uploads(session: Session) -> Iterator[StoredFile]:
 
 
 def _bundles(session: Session) -> Iterator[StoredFile]:
-    used = set(session.scalars(select(JobRow.bundle).where(JobRow.bundle.is_not(None)).distinct()))
+    used = set(session.scalars(select(JobRow.bundle).union(select(JobRow.snapshot))))
     for row in session.scalars(select(BundleRow).order_by(BundleRow.sent_at)):
         shown = Deletable(
             kind="bundle",

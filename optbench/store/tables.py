@@ -146,6 +146,7 @@ class JobRow(Table):
     fingerprint: Mapped[str | None]
     revisions: Mapped[Json | None] = mapped_column(deferred=True)  # by part, of that fingerprint
     bundle: Mapped[str | None] = mapped_column(index=True)
+    snapshot: Mapped[str | None]  # a bundle that only records the plugins it was run with
     device_seconds: Mapped[float] = mapped_column(default=0)
     allowed_seconds: Mapped[float | None]
     trained_steps: Mapped[int] = mapped_column(default=0)

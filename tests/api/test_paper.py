@@ -7,10 +7,15 @@ import re
 from zipfile import ZipFile
 
 import pytest
+from fastapi.testclient import TestClient
 
+from optbench.bundles.bundle import Bundle
+from optbench.store.accounts.users import create_token
+from optbench.store.bundles import keep_snapshot
 from tests.api.made_up import plain_job, plain_loss
 from tests.latex import compile_latex
 from tests.store.team import spec
+from tests.store.test_reuse import offering
 
 ENTRIES = [
     {"name": "adam", "label": "=ours_1", "lr": [0.1, 0.01]},
@@ -74,3 +79,24 @@ def test_it_does_not_name_its_author(archive):
 def test_a_job_that_has_not_succeeded_has_none(http, team):
     waiting = team.submit(spec(device="cuda"))
     assert http.get(f"/v1/jobs/{waiting.id}/export?format=paper").status_code == 409
+
+
+def test_code_is_in_it_only_for_those_who_may_read_it(app, service, team):
+    slot = team.slot("with a plugin", plugins=offering("a"))
+    job = team.submit(spec(optimizers=[{"name": "Mine", "lr": 0.1}]))
+    keep_snapshot(service.db, service.artifacts, job, Bundle({"mine.py": b"# Mine"}, ("mine.py",)))
+    team.drain(slot)
+
+    def has_code(user, by="token", **rights):
+        client = TestClient(
+            app, headers={"Authorization": f"Bearer {create_token(service.db, user, **rights)}"}
+        )
+        key = client.post("/sign-in").json()["form_key"]
+        address = f"{'/v1' * (by == 'token')}/jobs/{job.id}/export?format=paper"
+        answer = client.get(address, headers={"X-Form-Key": key} if by == "form key" else {})
+        return "code/mine.py" in ZipFile(io.BytesIO(answer.content)).namelist()
+
+    assert has_code("owner", by="form key")
+    assert has_code("other", may_send_code=True)
+    assert not has_code("other", is_admin=True)
+    assert not has_code("owner", by="cookie", may_send_code=True)

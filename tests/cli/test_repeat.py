@@ -1,17 +1,31 @@
 import json
+from contextlib import chdir
 from zipfile import ZipFile
 
 import numpy as np
 import pytest
 
 from optbench.cli import repeat
+from optbench.cli.connection import serving_here
 from optbench.spec.errors import SpecError
 from tests.servers import Deployment
 
 SPEC = """\
 workload: {model: mlp, dataset: table.csv, batch_size: 8, steps: 6}
-optimizers: [adam, {name: sgd, lr: [0.1, 0.01]}]
+optimizers: [adam, {name: Mine, lr: [0.1, 0.01]}]
 seeds: 2
+"""
+PLUGIN = """\
+from pathlib import Path
+
+import torch
+
+MOMENTUM = float(Path("momentum.txt").read_text())
+
+
+class Mine(torch.optim.SGD):
+    def __init__(self, params, lr=0.1):
+        super().__init__(params, lr, momentum=MOMENTUM)
 """
 
 
@@ -24,12 +38,17 @@ def paper(tmp_path_factory):
     )
     (folder / "table.csv").write_text("\n".join(["a,b,label", *rows]))
     (folder / "job.yaml").write_text(SPEC)
-    with Deployment(folder) as author:
-        trained = author.run("run", folder / "job.yaml", "--json")
+    (folder / "mine.py").write_text(PLUGIN)
+    (folder / "momentum.txt").write_text("0.7")
+    with Deployment(folder) as author, chdir(folder):
+        trained = author.run("run", "job.yaml", "--json", "--plugin", "mine.py")
+        (folder / "mine.py").write_text("raise SystemExit('edited since')")
         assert trained.returncode == 0, trained.stderr
         report = json.loads(trained.stdout)
-        exported = author.run("export", report["job"]["id"], folder / "paper.zip", "--with-data")
-        assert exported.returncode == 0, exported.stderr
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPTBENCH_HOME", str(author.home))
+        with serving_here() as client:
+            client.job(report["job"]["id"]).export(folder / "paper.zip", with_data=True)
     return folder / "paper.zip", report
 
 
@@ -45,7 +64,7 @@ def altered(paper, folder, change):
 
 
 def test_a_repeat_in_an_empty_home_gives_the_same_numbers(paper, here):
-    repeated = here.run("repeat", paper[0], "--json")
+    repeated = here.run("repeat", paper[0], "--json", "--run-code")
     assert repeated.returncode == 0, repeated.stderr
     assert "The numbers of 6 runs are the same." in repeated.stderr
     old, new = (
@@ -92,7 +111,7 @@ def data_file(files):
         (lambda _, manifest: manifest["data"][0]["upload"].update(content="0" * 32), "checksum"),
         (lambda files, _: files.pop("spec.yaml"), "is no paper.zip"),
         (lambda files, _: files.update({"spec.yaml": b"#" * 2**21}), "shorten it"),
-        (lambda _, manifest: manifest.update(plugins=["ab"], code=[]), "give it with --plugin"),
+        (lambda _, manifest: manifest.update(code=[]), "give it with --plugin"),
         (
             lambda files, manifest: (
                 files.update({"code/../x.py": b""}),
@@ -108,8 +127,5 @@ def test_a_damaged_or_incomplete_archive_is_refused_with_the_mend(in_process, ch
 
 
 def test_its_code_runs_only_when_a_flag_says_so(in_process):
-    def change(files, manifest):
-        files["code/mine.py"], manifest["code"] = b"", ["mine.py"]
-
     with pytest.raises(SpecError, match=r"code/mine\.py.*--run-code"):
-        in_process(change, run_code=False)
+        in_process(lambda *_: None, run_code=False)

@@ -23,6 +23,7 @@ from optbench.datasets.sources import SOURCES
 from optbench.results.exports import FITS, ExportQuery
 from optbench.results.jobs import Job
 from optbench.results.manifest import (
+    CODE,
     MANIFEST,
     SPEC,
     DataRecord,
@@ -34,7 +35,9 @@ from optbench.service import Service
 from optbench.spec.catalog.datasets import DatasetChoice
 from optbench.spec.fields import digest
 from optbench.spec.series import series_info
+from optbench.store.accounts.users import Caller
 from optbench.store.artifacts import upload_key
+from optbench.store.bundles import code_of
 from optbench.store.errors import Conflict
 from optbench.store.reads.catalog import read_catalog
 from optbench.store.reads.figures import JobResults, charts_of, read_job_results
@@ -43,13 +46,15 @@ from optbench.store.reads.results import read_results
 _PIECE_BYTES = 2**20
 
 
-def to_zip(service: Service, job: Job, query: ExportQuery) -> Iterator[bytes]:
+def to_zip(service: Service, job: Job, query: ExportQuery, reader: Caller) -> Iterator[bytes]:
     """Made whole before its first piece is sent, so that a fault is an error and no short file."""
     if job.state != "succeeded":
         raise Conflict(f"paper.zip is for a job that has succeeded, and this one is {job.state}")
     query = query.model_copy(update={"fit": query.fit or "column"})
     results = read_job_results(service.db, job.id, query.metric, query.baseline, query.rename)
     manifest = _manifest(service, job)
+    code = code_of(service.db, service.artifacts, job.id, reader) if manifest.plugins else None
+    manifest.code = list(code.plugins) if code else []
     tables = paper_tables(job.name, results.comparison_on(query.workload), results.runs)
     width = query.fit_points or FITS["column"]
     figures = dict(_figures(service, job, results, query))
@@ -63,6 +68,7 @@ def to_zip(service: Service, job: Job, query: ExportQuery) -> Iterator[bytes]:
         "method.tex": latex.escaped(told) + "\n",
         **{f"tables/{kind}.tex": to_latex(own, width) for kind, own in tables.items()},
         **_figure_files(figures),
+        **{CODE + name: content for name, content in (code.files if code else {}).items()},
         "paper.tex": _document(
             list(tables), {name: caption for name, (caption, _) in figures.items()}, width
         ),
@@ -98,7 +104,6 @@ def _manifest(service: Service, job: Job) -> Manifest:
                 for each in part.plugins
             }
         ),
-        code=[],
         runs=records_of(runs),
     )
 

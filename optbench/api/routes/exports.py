@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from optbench.analysis.curves import require_known
 from optbench.analysis.reports.documents import paper_tables, to_latex, to_markdown
 from optbench.analysis.reports.wording import slug
-from optbench.api.dependencies import TheService
+from optbench.api.dependencies import TheCaller, TheService
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
 from optbench.api.routes.results import RunId
@@ -19,6 +19,7 @@ from optbench.results.exports import FITS, SUFFIXES, ExportQuery, Format
 from optbench.results.jobs import Job
 from optbench.service import Service
 from optbench.spec.plan import Plan
+from optbench.store.accounts.users import Caller
 from optbench.store.reads import jobs
 from optbench.store.reads.figures import charts_of, read_job_results
 from optbench.store.reads.results import read_plan
@@ -46,13 +47,13 @@ router = APIRouter(tags=["results"])
     responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}},
 )
 def export_job(
-    job_id: str, query: Annotated[ExportQuery, Query()], service: TheService
+    job_id: str, query: Annotated[ExportQuery, Query()], caller: TheCaller, service: TheService
 ) -> Response:
     """Every point as a table, the verdict as a document, a chart, the spec, or a paper.zip."""
     job = jobs.get_job(service.db, job_id)
     plan = read_plan(service.db, job.id)
     require_known(plan, query.workload)
-    content = _content(service, job, query)
+    content = _content(service, job, query, caller)
     headers = _as_attachment(_file_name(job, plan, query))
     if isinstance(content, Iterator):
         return StreamingResponse(content, headers=headers, media_type=MEDIA_TYPES[query.format])
@@ -78,7 +79,9 @@ def _as_attachment(name: str) -> dict[str, str]:
     }
 
 
-def _content(service: Service, job: Job, query: ExportQuery) -> str | bytes | Iterator[bytes]:
+def _content(
+    service: Service, job: Job, query: ExportQuery, caller: Caller
+) -> str | bytes | Iterator[bytes]:
     match query.format:
         case "csv" | "parquet":
             from optbench.api.files import tidy  # pyarrow is slow to import
@@ -95,7 +98,7 @@ def _content(service: Service, job: Job, query: ExportQuery) -> str | bytes | It
         case "paper":
             from optbench.api.files.paper import to_zip
 
-            return to_zip(service, job, query)
+            return to_zip(service, job, query, caller)
         case "html":
             return offline_report(service, job, query)
     results = read_job_results(service.db, job.id, query.metric, query.baseline, query.rename)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
@@ -13,9 +13,12 @@ from optbench.api.files.specs import to_yaml
 from optbench.api.routes.exports import export_job
 from optbench.api.web.report import workload_section
 from optbench.api.web.responses import HEADERS, filled_in, render
+from optbench.api.web.sessions import require_reader, require_sender
 from optbench.results.exports import ChartQuery, ExportQuery
 from optbench.spec.fields import Text
 from optbench.spec.plan import Plan
+from optbench.store.accounts.sessions import BrowserSession
+from optbench.store.accounts.users import Caller
 from optbench.store.reads import jobs
 from optbench.store.reads.figures import charts_of, read_job_results
 
@@ -61,8 +64,16 @@ def job_chart(job_id: str, query: Annotated[ChartQuery, Query()], service: TheSe
 
 
 @router.get("/export")
-def download(job_id: str, query: Annotated[ExportQuery, Query()], service: TheService) -> Response:
-    response = export_job(job_id, query, service)
+def download(
+    job_id: str,
+    query: Annotated[ExportQuery, Query()],
+    session: Annotated[BrowserSession, Depends(require_reader)],
+    service: TheService,
+    x_form_key: Annotated[str, Header()] = "",
+) -> Response:
+    """A cookie alone reads results, as anyone on the team may. Code takes the form key too."""
+    reader = require_sender(session, x_form_key) if x_form_key else Caller("")
+    response = export_job(job_id, query, reader, service)
     response.headers.update(HEADERS)
     return response
 

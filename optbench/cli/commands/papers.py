@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from optbench.cli.commands.local import Plugins
-from optbench.cli.options import AsJson
+from optbench.cli.options import AsJson, Plugins
 
 app = typer.Typer()
 

@@ -76,6 +76,7 @@ def _send_code() -> None:
         sa.Column("may_send_code", sa.Boolean(), nullable=False, server_default=sa.false()),
     )
     op.add_column("jobs", sa.Column("bundle", sa.Text()))
+    op.add_column("jobs", sa.Column("snapshot", sa.Text()))
     op.create_index("jobs_by_bundle", "jobs", ["bundle"])
     op.create_table(
         "bundles",

@@ -1,6 +1,7 @@
 """A real browser, and a team's deployment: Postgres, Redis, a server and a worker of its own."""
 
 from contextlib import closing
+from zipfile import ZipFile
 
 import pandas as pd
 import pytest
@@ -52,6 +53,11 @@ def test_sign_in_submit_watch_change_a_chart_and_download(chromium, server):
         with page.expect_download() as table:
             page.get_by_role("link", name="Parquet").click()
         assert pd.read_parquet(table.value.path()).run_id.nunique() == 6
+
+        page.get_by_text("Export").click()
+        with page.expect_download() as paper:
+            page.get_by_role("link", name="paper.zip").click()
+        assert "method.tex" in ZipFile(paper.value.path()).namelist()
 
         page.get_by_text("Add seeds").click()
         page.get_by_label("How many").fill("1")

@@ -14,10 +14,10 @@ function warn(message) {
   alert.hidden = !message;
 }
 
-/** POST with the form key. Throws an Error whose message is for the user. */
-async function send(address, body, headers = {}) {
+/** A request with the form key. Throws an Error whose message is for the user. */
+async function send(address, body, headers = {}, method = "POST") {
   const key = localStorage.getItem("form-key") ?? "none";
-  const request = { method: "POST", body, headers: { "X-Form-Key": key, ...headers } };
+  const request = { method, body, headers: { "X-Form-Key": key, ...headers } };
   const response = await fetch(address, request).catch(() => {
     throw new Error("the server does not answer; try again shortly");
   });
@@ -58,6 +58,19 @@ async function sendForm(form) {
   }
 }
 
+/** A download that a link alone, which has only the cookie, would get less of. */
+async function download(link) {
+  document.body.ariaBusy = true;
+  try {
+    const response = await send(link.href, null, {}, "GET");
+    const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);
+    element("a", { href: URL.createObjectURL(await response.blob()), download: name }).click();
+  } catch (error) {
+    warn(error.message);
+  }
+  document.body.ariaBusy = null;
+}
+
 function closeMenus(except) {
   for (const menu of document.querySelectorAll("details.menu[open]")) {
     if (menu !== except) menu.open = false;
@@ -71,8 +84,12 @@ document.addEventListener("submit", (event) => {
   if (form.id === "sign-in") signIn(form.elements.token.value);
   else sendForm(form);
 });
-document.addEventListener("click", ({ target }) => {
-  closeMenus(target.closest("a") ? null : target.closest("details.menu"));
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  closeMenus(link ? null : event.target.closest("details.menu"));
+  if (!link?.hasAttribute("data-keyed")) return;
+  event.preventDefault();
+  download(link);
 });
 document.addEventListener("keydown", ({ key }) => key === "Escape" && closeMenus());
 
