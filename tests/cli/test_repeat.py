@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from optbench.cli import repeat
-from optbench.cli.connection import serving_here
 from optbench.spec.errors import SpecError
 from tests.servers import Deployment
 
@@ -45,10 +44,8 @@ def paper(tmp_path_factory):
         (folder / "mine.py").write_text("raise SystemExit('edited since')")
         assert trained.returncode == 0, trained.stderr
         report = json.loads(trained.stdout)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OPTBENCH_HOME", str(author.home))
-        with serving_here() as client:
-            client.job(report["job"]["id"]).export(folder / "paper.zip", with_data=True)
+        exported = author.run("export", report["job"]["id"], "paper.zip", "--with-data")
+        assert exported.returncode == 0, exported.stderr
     return folder / "paper.zip", report
 
 

@@ -115,6 +115,8 @@ def _data_record(service: Service, dataset: DatasetChoice) -> DataRecord:
         return DataRecord(name=name, checksums={"content": dataset.content}, upload=upload)
     if dataset.source:
         return DataRecord(name=name, checksums={"plugin": dataset.source})
+    if dataset.vocabulary:  # tokens on a worker's disk
+        return DataRecord(name=name, checksums={"shards": dataset.shards} if dataset.shards else {})
     if name in SOURCES:
         return DataRecord(name=name, checksums=SOURCES[name].downloads)
     with TemporaryDirectory(prefix="optbench-") as scratch:  # a small table that scikit-learn has

@@ -26,11 +26,11 @@ def export(
         Path | None,
         typer.Argument(
             metavar="FILE",
-            help="Ends in .csv .parquet .tex .md .html .svg .png .pdf or .yaml; else stdout.",
+            help="Ends in .csv .parquet .tex .md .html .svg .png .pdf .yaml or .zip; else stdout.",
         ),
     ] = None,
     format: Annotated[
-        str | None, _option("csv, parquet, latex, markdown, html, svg, png, pdf or spec.")
+        str | None, _option("csv, parquet, latex, markdown, html, svg, png, pdf, spec or paper.")
     ] = None,
     series: Annotated[str | None, _option("Such as val_loss or lr.")] = None,
     workload: Annotated[int | None, _option("Only this workload, counted from 0.")] = None,
@@ -58,14 +58,17 @@ def export(
     height: Annotated[int | None, _option("Of one panel, in points.")] = None,
     fit: Annotated[str | None, _option("The whole width: column, page, or as 8.5cm.")] = None,
     font: Annotated[str | None, _option("serif, sans, or a family's name.")] = None,
+    with_data: Annotated[
+        bool | None, typer.Option("--with-data", help="Put uploaded data into a paper.zip.")
+    ] = None,
 ) -> None:
-    """Write a job's series, tables, charts or spec to a file."""
+    """Write a job's series, tables, charts, spec or paper.zip to a file."""
     from optbench.cli.connection import connect
     from optbench.spec.errors import SpecError
 
     if not file and not format:
         raise SpecError("", "name a file such as curves.csv, or give --format to write to stdout")
-    if not file and format in ("parquet", "png", "pdf") and sys.stdout.isatty():
+    if not file and format in ("parquet", "png", "pdf", "paper") and sys.stdout.isatty():
         raise SpecError("", f"{format} is not text; name a file to write")
     query = {key: value for key, value in context.params.items() if key not in ("job_id", "file")}
     with connect() as client, TemporaryDirectory(prefix="optbench-") as scratch:

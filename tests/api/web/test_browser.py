@@ -39,7 +39,7 @@ def test_sign_in_submit_watch_change_a_chart_and_download(chromium, server):
         page.get_by_role("button", name="Submit").click()
 
         expect(page.locator("h1")).to_have_text("in a browser </script> succeeded")
-        expect(page.locator(".plot svg.marks")).to_have_count(6)
+        expect(page.locator(".plot svg.marks")).to_have_count(7)
         first = page.locator("figure").first
         first.get_by_label("Series").select_option("val_loss")
         page.get_by_label("Along").select_option("passes")
