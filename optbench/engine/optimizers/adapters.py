@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.backends import opt_einsum
 from torch.optim import Optimizer
 
 from optbench.spec.runs import Role
@@ -87,6 +88,8 @@ def _normuon(cls: Factory, params: list[Any], **options: Any) -> Optimizer:
 
 def _kron(cls: Factory, params: list[Any], **options: Any) -> Optimizer:
     """Its factors are rebalanced at each update, where numpy's unseeded generator would choose."""
+    if not opt_einsum.is_available():  # Without it, torch multiplies in a ruinous order.
+        raise ModuleNotFoundError("kron needs opt_einsum on each worker: pip install opt_einsum")
     return cls(params, balance_prob=1.0, **options)
 
 
