@@ -2,13 +2,14 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 
 from benchmarks.training import contests, gradients
 from benchmarks.training.cold import cold_start
 from benchmarks.training.contests import Contest
-from benchmarks.training.rows import ACCURACY_NOISE, FIRST_ON_GPU, SWEEPS
+from benchmarks.training.rows import ACCURACY_NOISE, FIRST_ON_GPU, SWEEPS, Sweep
 from benchmarks.training.sides import CORES, Timing, running_server
 from optbench.engine.environment import environment
 
@@ -19,13 +20,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=list(SWEEPS), default="cpu")
     parser.add_argument("--only", action="append", metavar="ROW", help="may be repeated")
-    parser.add_argument("--all", action="store_true", help="on a GPU, every row and not the first")
+    parser.add_argument(
+        "--all", action="store_true", help="on a GPU, every row and the eager baselines"
+    )
     parser.add_argument("--repeats", type=int, help="turns: 5 on a CPU, 1 on a GPU")
     asked = parser.parse_args()
     repeats = asked.repeats or (5 if asked.device == "cpu" else 1)
     with running_server(asked.device) as server:
         rows = {
-            name: partial(contests.sweep, row, server, asked.device)
+            name: partial(
+                contests.sweep, row if asked.all else _without_eager(row), server, asked.device
+            )
             for name, row in SWEEPS[asked.device].items()
         }
         if asked.device == "cpu":
@@ -38,6 +43,10 @@ def main() -> int:
         names = asked.only or (rows if asked.all or asked.device == "cpu" else FIRST_ON_GPU)
         agreed = [_report(rows[name](repeats)) for name in names]
     return 0 if all(agreed) else 1
+
+
+def _without_eager(row: Sweep) -> Sweep:
+    return replace(row, baselines={name: s for name, s in row.baselines.items() if name != "eager"})
 
 
 def _report(contest: Contest) -> bool:

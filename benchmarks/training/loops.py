@@ -10,11 +10,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.training import plugin, untuned
 from benchmarks.training.networks import network
 from optbench.datasets import Data, Folders, Split, load
+from optbench.datasets.corpus import load_corpus
+from optbench.engine.optimizers.library import library_class
+from optbench.engine.optimizers.parts import Member, parts_of
+from optbench.engine.optimizers.roles import roles_of
+from optbench.engine.updates.modifiers import schedule_factor
+from optbench.models import build_model
+from optbench.models.airbench import WHITENING_IMAGES, Airbench
 from optbench.optim import Backtracking
 from optbench.settings import read_settings
 from optbench.spec.catalog.datasets import DatasetChoice
@@ -23,6 +31,7 @@ from optbench.spec.runs import Configuration, ModelWorkload, RunSpec
 
 Batch = tuple[Tensor, Tensor]
 
+MOST_LOGITS = 2**30
 OWN_CODE = vars(plugin) | vars(untuned)
 # A graph would freeze these optimizers' Python, so it holds only their passes.
 NOT_CAPTURABLE = (Backtracking, plugin.OwnAdam, untuned.Lamb, untuned.Factored)
@@ -58,31 +67,41 @@ def train(run: RunSpec, style: Style, device: str) -> Result:
     if channels_last:
         model = model.to(memory_format=torch.channels_last)
     data = resident(workload.dataset, device, channels_last)
+    if isinstance(model, Airbench):
+        images, _ = data.batch(
+            torch.arange(min(WHITENING_IMAGES, len(data.targets)), device=device)
+        )
+        model.whitening.fit(images, len(data.targets))
     bf16 = workload.precision == "bf16"
     autocast = partial(torch.autocast, device, torch.bfloat16, enabled=bf16, cache_enabled=False)
-    forward = torch.compile(model, dynamic=False) if style.compiled else model
+    smoothing = workload.label_smoothing
 
-    def loss_of(inputs: Tensor, targets: Tensor) -> Tensor:
-        with autocast():
-            return F.cross_entropy(forward(inputs).flatten(0, -2), targets.flatten())
+    def cross_entropy(inputs: Tensor, targets: Tensor) -> Tensor:
+        scores = model(inputs).flatten(0, -2)
+        return F.cross_entropy(scores, targets.flatten(), label_smoothing=smoothing)
 
-    optimizers = _optimizers(run.configuration, model, style)
+    loss_of = autocast()(torch.compile(cross_entropy, dynamic=False, disable=not style.compiled))
+    optimizers, schedule = _optimizers(run.configuration, model, style), run.configuration.schedule
+    factor = schedule and partial(schedule_factor, schedule, workload.steps)
+    schedulers = [LambdaLR(each, factor) for each in optimizers if schedule]
     if style.loader:
         steps = (
             _step(optimizers, partial(loss_of, *batch)).item()
             for batch in _loaded_batches(workload, device)
         )
     elif style.graphs:
-        steps = _graphed_steps(optimizers, loss_of, data, workload.batch_size)
+        steps = _graphed_steps(optimizers, loss_of, data, workload.batch_size, bool(schedule))
     else:
         steps = (
             _step(optimizers, partial(loss_of, *data.batch(rows)))
             for rows in data.order(workload.batch_size)
         )
     for done, _ in enumerate(islice(steps, workload.steps), start=1):
+        for scheduler in schedulers if done < workload.steps else ():
+            scheduler.step()
         if done % workload.eval_every == 0 or done == workload.steps:
             with autocast():
-                scores = [_evaluate(model, *split) for split in data.held_out]
+                scores = [_evaluate(model, *split, data.outputs) for split in data.held_out]
     return Result(*scores[-1], torch.cuda.max_memory_reserved() if device == "cuda" else 0)
 
 
@@ -91,6 +110,8 @@ def model_of(workload: ModelWorkload) -> nn.Module:
     shape = DataShape(workload.task, data.train.inputs.shape[1:], data.outputs)
     if choice.source:
         return OWN_CODE[choice.name](shape, **choice.options)
+    if choice.name in ("lm", "airbench"):
+        return build_model(choice, shape)
     return network(choice.name, shape.inputs, shape.outputs, **choice.options)
 
 
@@ -98,6 +119,14 @@ def _optimizers(configuration: Configuration, model: nn.Module, style: Style) ->
     name, given = configuration.optimizer, dict(configuration.hyperparameters)
     if configuration.source:
         return [OWN_CODE[name](model.parameters(), **given)]
+    if configuration.groups:
+        members = [Member(n, role, model.get_parameter(n)) for n, role in roles_of(model).items()]
+        return [
+            library_class(part.optimizer)(
+                [m.parameter for m in part.members], **part.hyperparameters
+            )
+            for part in parts_of(configuration, members)
+        ]
     if name.endswith("backtracking"):
         variant = name.removesuffix("_backtracking")
         return [Backtracking(model.parameters(), variant=variant, **given)]
@@ -136,14 +165,18 @@ def _update(
 
 
 def _graphed_steps(
-    optimizers: list[Optimizer], loss_of: Callable[..., Tensor], data: "Resident", size: int
+    optimizers: list[Optimizer],
+    loss_of: Callable[..., Tensor],
+    data: "Resident",
+    size: int,
+    has_schedule: bool,
 ) -> Iterator[Tensor]:
     fixed_rows = torch.zeros(size, dtype=torch.int64, device=data.targets.device)
 
     def loss() -> Tensor:
         return loss_of(*data.batch(fixed_rows))
 
-    if isinstance(optimizers[0], NOT_CAPTURABLE):
+    if has_schedule or isinstance(optimizers[0], NOT_CAPTURABLE):
         closure = graphed(partial(_gradients, optimizers, loss))
         step = partial(_update, optimizers, closure, graphed(loss))
     else:
@@ -169,18 +202,26 @@ def graphed(work: Callable[[], Any]) -> Callable[[], Any]:
 
 
 @torch.no_grad()
-def _evaluate(model: nn.Module, inputs: Tensor, targets: Tensor) -> tuple[float, float]:
+def _evaluate(model: nn.Module, inputs: Tensor, targets: Tensor, outputs: int) -> list[float]:
+    """The loss and the accuracy."""
     model.eval()
-    pieces = inputs.split(2048 if inputs.is_cuda else 256)
-    scores = torch.cat([model(piece) for piece in pieces]).flatten(0, -2).float()
+    size = min(2048 if inputs.is_cuda else 256, MOST_LOGITS // (targets[0].numel() * outputs))
+    sums = []
+    for piece, wanted in zip(inputs.split(size), targets.split(size), strict=True):
+        scores, labels = model(piece).flatten(0, -2).float(), wanted.flatten()
+        loss = F.cross_entropy(scores, labels, reduction="sum")
+        sums.append(torch.stack([loss, (scores.argmax(1) == labels).sum()]))
     model.train()
-    correct = scores.argmax(1) == targets.flatten()
-    return F.cross_entropy(scores, targets.flatten()).item(), correct.float().mean().item()
+    return (sum(sums) / targets.numel()).tolist()
 
 
 @cache
 def _read(choice: DatasetChoice) -> Data:
-    return load(choice, folders())
+    if not choice.vocabulary:
+        return load(choice, folders())
+    tokens = (each.take([*range(len(each))]) for each in load_corpus(choice, folders()))
+    splits = (Split(each[:, :-1], each[:, 1:]) for each in tokens)
+    return Data(*splits, "language", choice.vocabulary, None, None)
 
 
 def folders() -> Folders:
@@ -192,7 +233,8 @@ def _standardised(inputs: Tensor, data: Data) -> Tensor:
     if data.mean is None or data.std is None:
         return inputs
     mean, std = (
-        torch.from_numpy(x).view(-1, 1, 1).to(inputs.device) for x in (data.mean, data.std)
+        torch.from_numpy(x).view(-1, 1, 1).to(inputs.device, torch.float32)
+        for x in (data.mean, data.std)
     )
     return (inputs - mean) / std
 
@@ -202,6 +244,7 @@ class Resident:
 
     def __init__(self, choice: DatasetChoice, device: str, channels_last: bool) -> None:
         data, self._augment = _read(choice), choice.augment
+        self.outputs, self._shift = data.outputs, choice.shift
         self._format = torch.channels_last if channels_last else torch.contiguous_format
 
         def prepared(split: Split, padding: int = 0) -> Batch:
@@ -210,7 +253,7 @@ class Resident:
             inputs = _standardised(inputs, data).contiguous(memory_format=layout)
             return inputs, torch.tensor(split.targets, device=device)
 
-        self.inputs, self.targets = prepared(data.train, padding=4 * choice.augment)
+        self.inputs, self.targets = prepared(data.train, padding=choice.shift * choice.augment)
         self.held_out = [prepared(split) for split in (data.validation, data.test) if len(split)]
 
     def order(self, size: int, generator: torch.Generator | None = None) -> Iterator[Tensor]:
@@ -224,10 +267,11 @@ class Resident:
         if not self._augment:
             return self.inputs[rows].contiguous(memory_format=self._format), self.targets[rows]
         _, channels, padded, _ = self.inputs.shape
-        side = torch.arange(padded - 8, device=rows.device)
-        top, left, flip = torch.randint(18, (3, len(rows), 1), device=rows.device)
+        side = torch.arange(padded - 2 * self._shift, device=rows.device)
+        offsets = 2 * self._shift + 1
+        top, left, flip = torch.randint(2 * offsets, (3, len(rows), 1), device=rows.device)
         lines = (rows[:, None] * padded + top // 2 + side) * padded
-        columns = left // 2 + torch.where(flip < 9, side, side.flip(0))
+        columns = left // 2 + torch.where(flip < offsets, side, side.flip(0))
         pixels = self.inputs.permute(0, 2, 3, 1).view(-1, channels)
         crops = pixels.index_select(0, (lines[:, :, None] + columns[:, None]).flatten())
         inputs = crops.view(len(rows), len(side), len(side), channels).permute(0, 3, 1, 2)
@@ -240,7 +284,9 @@ resident = cache(Resident)
 class Samples(Dataset[Batch]):
     def __init__(self, data: Data) -> None:
         self._inputs, self._targets = torch.tensor(data.train.inputs), data.train.targets.tolist()
-        self._mean, self._std = (torch.tensor(x).view(-1, 1, 1) for x in (data.mean, data.std))
+        self._mean, self._std = (
+            torch.tensor(x).float().view(-1, 1, 1) for x in (data.mean, data.std)
+        )
 
     def __len__(self) -> int:
         return len(self._targets)

@@ -7,6 +7,8 @@ import torch
 
 from benchmarks.training.loops import Style
 from benchmarks.training.sides import CORES
+from optbench.spec.documents import read_document
+from optbench.studies import list_studies
 
 # The sides draw different batches, so their means of n runs may differ by this much over √n.
 ACCURACY_NOISE = 0.08
@@ -143,6 +145,22 @@ for name, least in UNTUNED.items():
     )
     OWN_CODE[f"untuned-{name.lower()}-mlp"] = _beside_adamw(f"{name} (not tuned to)", name, least)
 
+
+def _lm(size: str, context: int, steps: int) -> dict[str, Any]:
+    dataset = {"name": "fineweb", "context": context, "train_size": 32 * steps}
+    model, budget = {"name": "lm", "size": size}, {"steps": steps, "eval_every": steps}
+    workload = {"model": model, "dataset": dataset | {"validation_size": 128}}
+    return workload | budget | {"batch_size": 32, "precision": "bf16"}
+
+
+def _small_lm(title: str, optimizer: str) -> Sweep:
+    """Each of the baseline's processes holds some 6 GB of logits, so there are only 8."""
+    row = _on_gpu(f"lm of 10M, {title}", _lm("10m", 256, 160), optimizer, 160)
+    style = replace(COMPILED, name="compiled, graphs, 8 processes", processes=8)
+    return replace(row, baselines={"tuned": [style]})
+
+
+AIRBENCH = next(read_document(s.text.encode()) for s in list_studies() if s.name == "airbench")
 GPT = {"model": "gpt", "dataset": "tiny_shakespeare"}
 OWN_CODE_ON_GPU = {
     "own-mlp": _on_gpu("Own MLP, own Adam", _cifar("own_mlp"), "OwnAdam", 4000),
@@ -159,6 +177,17 @@ OWN_CODE_ON_GPU = {
     "resnet18": replace(
         _on_gpu("ResNet18, bf16", _cifar("resnet18", precision="bf16"), "adamw", 400),
         baselines={"tuned": [GRAPHS, COMPILED]},
+    ),
+    "lm-own-muon": _small_lm("own Muon", "OwnMuon"),
+    "lm-muon": _small_lm("muon", "muon"),
+    "lm-124m": Sweep("lm of 124M alone", _lm("124m", 1024, 100), ["adamw"], {"tuned": [COMPILED]}),
+    "airbench": Sweep(
+        "airbench, 4 seeds",
+        AIRBENCH["workload"],
+        AIRBENCH["optimizers"],
+        {"tuned": [COMPILED]},
+        seeds=4,
+        baseline_seeds=1,
     ),
 }
 
@@ -265,5 +294,14 @@ if torch.backends.cpu.get_cpu_capability() == "AVX512":
         variables=AVX2,
     )
 
-FIRST_ON_GPU = ["own-mlp", "own-cnn-muon", "gpt-own", "lenet-own", "paper", "resnet18"]
+FIRST_ON_GPU = [
+    "own-cnn-muon",
+    "gpt-own",
+    "lm-own-muon",
+    "lenet-own",
+    "paper",
+    "resnet18",
+    "lm-124m",
+    "airbench",
+]
 """One row for each kind of work, since a GPU is paid for by the minute."""

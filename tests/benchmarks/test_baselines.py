@@ -1,6 +1,9 @@
 """The baselines must train what they are said to, or a ratio against them means nothing."""
 
+import math
+
 import pytest
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from benchmarks.training import loops, stacked
 from benchmarks.training.contests import runs_of
@@ -39,3 +42,22 @@ def test_a_loop_made_of_graphs_trains_as_the_plain_one(optimizer, device, monkey
     graphs, plain = (loops.train(run, style, device).test_loss for style in (GRAPHS, TUNED))
 
     assert graphs == pytest.approx(plain, rel=1e-5)
+
+
+@pytest.mark.usefixtures("real_data")
+def test_the_airbench_baseline_trains_with_the_recipes_groups_and_schedule(monkeypatch):
+    monkeypatch.setattr(loops, "graphed", lambda work: work)
+    row = SWEEPS["cuda"]["airbench"]
+    dataset = row.workload["dataset"] | {"train_size": 32, "test_size": 2}
+    small = {"dataset": dataset, "batch_size": 16, "epochs": 1, "precision": "float32"}
+    (run, *_) = runs_of(row.spec | {"workload": row.workload | small})
+    rates = []
+
+    def record(optimizer, *_):
+        rates.append(optimizer.param_groups[0]["lr"])
+
+    with register_optimizer_step_pre_hook(record):
+        assert math.isfinite(loops.train(run, GRAPHS, "cpu").test_loss)
+
+    assert {0.24, 106, 1340} < {*rates}
+    assert rates[-1] < 1340
