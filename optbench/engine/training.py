@@ -13,6 +13,7 @@ from optbench.engine.checks import Disagreement
 from optbench.engine.ledger import Ledger
 from optbench.engine.loop import Run
 from optbench.engine.protocols import Logged, Step, Stepper, Unfit
+from optbench.engine.sharpness import sharpness
 from optbench.results.progress import Outcome
 from optbench.spec.runs import FunctionWorkload, Workload
 from optbench.spec.series import LOGGED
@@ -20,6 +21,8 @@ from optbench.spec.series import LOGGED
 # For the series that cost a pass over the weights.
 MOST_THINNED_POINTS, CLOSEST_THINNED_POINTS = 1000, 10
 MOST_TRACED_DIMENSIONS = 8
+# A test function is evaluated only at its end.
+SHARPNESS_POINTS = 100
 
 
 class Training:
@@ -39,6 +42,9 @@ class Training:
                 self._coordinates = tuple(f"point/{place}" for place in range(len(workload.start)))
         elif workload.precision != "float64":
             precision = np.float32
+        self._measure_every = self._eval_every if workload.measure else 0
+        if workload.measure and isinstance(workload, FunctionWorkload):
+            self._measure_every = math.ceil(self._budget / SHARPNESS_POINTS)
         self.ledger = Ledger(len(runs), precision, lambda row: self.stepper.retire(row))
 
     def advance(self) -> None:
@@ -62,6 +68,10 @@ class Training:
         self.done = step_number
         if is_thinned_step and start is not None:
             self._log_rates(start, readings["grad_norm"])
+        if self._measure_every and (
+            self.done % self._measure_every == 0 or self.done == self._budget
+        ):
+            self._log_sharpness()
         if self.done == self._budget:
             self._finish(dict.fromkeys(ledger.live, Outcome("succeeded", "budget")))
         elif self.done % self._eval_every == 0:
@@ -94,6 +104,12 @@ class Training:
         self.ledger.add_logged(self.done, Logged(("effective_lr",), tuple(live), values[:, None]))
         for logged in self.stepper.layer_rates() if self.done > 1 else ():
             self.ledger.add_logged(self.done, logged)
+
+    def _log_sharpness(self) -> None:
+        weights = self.stepper.weights()
+        for row in self.ledger.live:
+            value = weights.new_full((1, 1), sharpness(self.runs[row], weights[row]))
+            self.ledger.add_logged(self.done, Logged(("sharpness",), (row,), value))
 
     def _log_own_series(self) -> None:
         for row, run in enumerate(self.runs):

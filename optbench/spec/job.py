@@ -27,7 +27,7 @@ from optbench.spec.fields import (
     Whole,
     unwritten,
 )
-from optbench.spec.runs import DeviceType, Keepsake, NoDecay, Precision, Role
+from optbench.spec.runs import DeviceType, Keepsake, Measure, NoDecay, Precision, Role
 from optbench.spec.schedules import Schedule
 
 Priority = Literal["low", "normal", "high"]
@@ -56,6 +56,8 @@ class WorkloadFields(Strict):
     """Its name in results."""
     target: Target | None = None
     """A value to reach, such as `{val_loss: 1.6}`. Its cost is reported; it never stops a run."""
+    measure: list[Measure] = unwritten([])
+    """`[sharpness]` records the Hessian's largest eigenvalue as the run goes."""
 
 
 class BatchFields(WorkloadFields):

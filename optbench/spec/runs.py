@@ -24,6 +24,7 @@ DeviceType = Literal["cpu", "cuda"]
 Precision = Literal["float32", "bf16", "float64"]
 NoDecay = Literal["bias", "norm"]
 Role = Literal["embedding", "head", "weight", "bias", "norm"]
+Measure = Literal["sharpness"]
 Keepsake = Literal["weights"]
 
 CONVEX_EVALUATIONS = 100
@@ -44,6 +45,7 @@ class BatchedWorkload(Strict):
     steps: Count
     steps_per_epoch: Count
     eval_every: Count
+    measure: list[Measure] = unwritten([])
 
     @property
     def train_size(self) -> int:
@@ -161,6 +163,7 @@ class FunctionWorkload(Strict):
     start: list[float]
     steps: Count
     grad_tol: float
+    measure: list[Measure] = unwritten([])
 
     is_own: ClassVar[bool] = False
 

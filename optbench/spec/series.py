@@ -32,6 +32,7 @@ SERIES = {
     "lr": SeriesInfo("learning rate", scale="log", leading=True),
     # Runs record it where `lr` is only nominal.
     "effective_lr": SeriesInfo("effective learning rate", scale="log", leading=True),
+    "sharpness": SeriesInfo("sharpness", scale="log", leading=True),
     "grad_norm": SeriesInfo("gradient norm", noisy=True),
     "trials": SeriesInfo("trials"),
     "passes": SeriesInfo("passes"),

@@ -67,6 +67,7 @@ def expand_workload(
             fields, workload = _problem_workload(ProblemFields.model_validate(written), catalog)
         else:
             fields, workload = _model_workload(ModelFields.model_validate(written), catalog, limits)
+        workload = workload.model_copy(update={"measure": sorted({*fields.measure})})
         budget = "epochs" if getattr(fields, "epochs", None) else "steps"
         limits.require("max_steps", workload.steps, budget, "train for less")
         for target in fields.target or ():

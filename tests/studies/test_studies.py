@@ -7,6 +7,7 @@ import pytest
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 from optbench.spec.documents import read_document
 from optbench.studies import list_studies
+from tests.optim.test_rivals import REFERENCE_POINTS
 from tests.servers import Deployment, finished
 
 STUDIES = {study.name: study for study in list_studies()}
@@ -21,6 +22,7 @@ RUNS = {
     "autosgm-special-cases": 4 * (4 + 16 + 16 + 1 + 16 + 4 + 1),
     "baselines": 3 * len(OPTIMIZERS) * (8 + 5),
     "lm-124m": 1,
+    "convex": 4 * 8 * 3,
     "mbt-rate-finder": 2 * 9,
 }
 
@@ -116,6 +118,27 @@ def test_a_classic_method_ends_where_its_setting_of_autosgm_does(http, method):
     assert twins
     for loss in twins:
         assert pytest.approx(loss, rel=1e-9, abs=0) in classic
+
+
+def test_the_rivals_reach_their_authors_points_through_the_service(http):
+    entries = [
+        {"name": name, "label": str(place)} | options
+        for place, (name, options, _) in enumerate(REFERENCE_POINTS)
+    ]
+    spec = {"workload": {"function": "rosenbrock", "steps": 20}, "optimizers": entries}
+    points = {run["label"]: run["summary"]["point"] for run in runs_of(http, train(http, spec))}
+    for place, (*_, expected) in enumerate(REFERENCE_POINTS):
+        assert points[str(place)] == pytest.approx(expected, rel=0, abs=1e-8)
+
+
+def test_on_a_convex_problem_a_search_that_may_grow_beats_one_that_is_capped(http):
+    spec = spec_of("convex") | {"seeds": 1}
+    spec["workload"] = spec["workload"][0] | {"l2": 1e-2, "steps": 60, "measure": ["sharpness"]}
+    runs = {run["label"]: run for run in runs_of(http, train(http, spec))}
+    gaps = {label: run["summary"]["suboptimality"] for label, run in runs.items()}
+    assert max(gaps["uncapped_backtracking"], gaps["lbfgs"]) < 1e-8 < gaps["backtracking"]
+    # The Hessian is at least l2, and at most l2 + ¼·Σx² on 30 standardised features.
+    assert all(1e-2 < each < 7.51 for each in rates(http, runs["sls"], "sharpness"))
 
 
 def test_baselines_tunes_and_ranks_every_built_in_optimizer(http):
