@@ -100,6 +100,7 @@ def real_ids(http, team):
         "job_id": job.id,
         "run_id": team.runs(job)[0].id,
         "name": "train_loss",
+        "bundle_id": "0" * 32,
         "workload_id": workload["id"],
     }
 

@@ -5,6 +5,7 @@ import pytest
 from optbench.results.inputs import UNSURE
 from optbench.results.progress import Outcome
 from optbench.spec.catalog.plugins import PluginEntry, Plugins
+from optbench.spec.errors import SpecError
 from optbench.store.accounts.users import Caller
 from optbench.store.queue import control, reuse, slots
 from optbench.store.queue.edits import follow_edits
@@ -149,3 +150,14 @@ def test_a_job_that_the_edited_code_refuses_ends_with_the_reason(team):
     follow_edits(team.db, team.limits)
     assert team.job(job).state == "cancelled"
     assert "beta" in team.job(job).error
+
+
+def test_a_users_own_name_never_falls_to_the_built_in_when_its_file_is_absent(team):
+    (plugins := offering("a")).optimizers[0].name = "Muon"
+    team.slot(plugins=plugins)
+    team.submit(spec(optimizers=["Muon"]))
+    team.slot()
+    with pytest.raises(SpecError, match="give its file with --plugin"):
+        team.submit(spec(optimizers=["Muon"]))
+    for owner, name in {"owner": "muon", "other": "Muon"}.items():
+        assert team.runs(team.submit(spec(optimizers=[name]), owner))[0].optimizer == "muon"

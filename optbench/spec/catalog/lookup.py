@@ -59,10 +59,11 @@ class Catalog:
     def find(self, kind: str, table: Mapping[str, Info], name: str) -> Info:
         """The exact spelling wins; otherwise letter case is ignored."""
         alike = (info for known, info in table.items() if known.lower() == name.lower())
-        # A broken plugin's `Muon` must not turn into the built-in `muon`.
+        # A broken or absent plugin's `Muon` must not turn into the built-in `muon`.
         info = table.get(name) or (None if name in self.withheld else next(alike, None))
         if info is None:
-            raise SpecError("", unknown(kind, name, table) + self.why_broken)
+            hint = "\nIf it is your own, give its file with --plugin." * (name in self.withheld)
+            raise SpecError("", unknown(kind, name, table) + (self.why_broken or hint))
         if info.name in self.ambiguous:
             raise AmbiguousPlugin(
                 "", f"workers hold different code for {info.name!r}; give them the same plugin"

@@ -21,6 +21,7 @@ from optbench.store.queue.slots import live_slots, plugins_of
 from optbench.store.queue.submissions import (
     needed_plugins,
     new_job_id,
+    plugin_names_of,
     require_room,
     set_plan,
     start,
@@ -180,6 +181,7 @@ def start_over(session: Session, job: JobRow, document: Any, limits: Limits, kee
     With `keep`, what the old code produced becomes a job of its own.
     """
     catalog = catalog_in(session, bundle=job.bundle)
+    catalog.withheld.update(plugin_names_of(session, job.owner))
     if absent := not_offered(plan_of(job), catalog):
         raise Conflict(
             f"no running worker offers {min(absent)!r}; start one with its plugin, and retry then"

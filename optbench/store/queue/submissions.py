@@ -17,7 +17,14 @@ from optbench.spec.fields import digest
 from optbench.spec.job import require_mapping
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, PlannedRun, make_plan
-from optbench.spec.runs import BatchedWorkload, DeviceType
+from optbench.spec.runs import (
+    BatchedWorkload,
+    Configuration,
+    DeviceType,
+    Group,
+    ModelWorkload,
+    RunSpec,
+)
 from optbench.store.accounts.users import Caller
 from optbench.store.bundles import offered_by
 from optbench.store.database import Database, now
@@ -25,7 +32,7 @@ from optbench.store.errors import Conflict, TooMany
 from optbench.store.queue.job_state import settle
 from optbench.store.queue.links import link_runs
 from optbench.store.queue.slots import best_slot, live_slots
-from optbench.store.reads.catalog import read_catalog
+from optbench.store.reads.catalog import catalog_in
 from optbench.store.reads.jobs import PRIORITIES, describe, plan_of
 from optbench.store.tables import IS_LIVE, JobRow, MarkRow, SlotRow
 
@@ -57,7 +64,9 @@ def submit(db: Database, submission: Submission, limits: Limits) -> Job:
     document, bundle = without_bundle(submission.document)
     if bundle:
         Caller(submission.owner, may_send_code=submission.may_send_code).require_code_right()
-    catalog = read_catalog(db, submission.job_id, bundle)
+    with db.read() as session:
+        catalog = catalog_in(session, submission.job_id, bundle)
+        catalog.withheld.update(plugin_names_of(session, submission.owner))
     plan, planned = make_plan(document, catalog, limits)
     with db.change_queue() as session:
         job = _earlier(session, submission)
@@ -89,6 +98,7 @@ def start(session: Session, job: JobRow, plan: Plan, planned: Sequence[PlannedRu
         marks |= {("plugin", ACCEPTS_CODE)}
     else:
         marks |= {("plugin", source) for run in planned for source in run.spec.plugins}
+    marks |= {("plugin_name", name) for run in planned for name in _plugin_names_in(run.spec)}
     marks |= {("dataset", workload.dataset.name) for workload in plan.model_workloads}
     session.execute(delete(MarkRow).where(MarkRow.job_id == job.id))
     session.add_all(MarkRow(job_id=job.id, kind=kind, value=value) for kind, value in marks)
@@ -126,6 +136,12 @@ def needed_plugins(session: Session, job: JobRow) -> set[str]:
     )
 
 
+def plugin_names_of(session: Session, owner: str) -> Sequence[str]:
+    """Whoever has trained their own `Muon` does not mean the built-in when its file is absent."""
+    names = select(MarkRow.value).join(JobRow).distinct()
+    return session.scalars(names.where(MarkRow.kind == "plugin_name", JobRow.owner == owner)).all()
+
+
 def require_room(session: Session, owner: str, runs: int, limits: Limits) -> None:
     unfinished = select(func.sum(JobRow.runs - JobRow.finished_runs)).where(
         JobRow.owner == owner, IS_LIVE
@@ -136,6 +152,13 @@ def require_room(session: Session, owner: str, runs: int, limits: Limits) -> Non
             f"{runs:,} more runs beside your {queued:,} queued ones would pass the limit of "
             f"{limits.max_queued_runs:,} (OPTBENCH_MAX_QUEUED_RUNS); wait, or cancel a job"
         )
+
+
+def _plugin_names_in(run: RunSpec) -> set[str]:
+    takers: list[Configuration | Group] = [run.configuration, *run.configuration.groups.values()]
+    names = {each.optimizer for each in takers if each.source and each.optimizer}
+    model = run.workload.model if isinstance(run.workload, ModelWorkload) else None
+    return names | {model.name} if model and model.source else names
 
 
 def _earlier(session: Session, submission: Submission) -> JobRow | None:
