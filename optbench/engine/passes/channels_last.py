@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.utils import _pair
 from torch.overrides import TorchFunctionMode
 
 from optbench.engine.lockstep.operations import is_random
@@ -16,6 +17,7 @@ from optbench.engine.passes.modules import ModulePasses, log_for, saved, tried
 from optbench.engine.passes.products import OneDNNProducts, gains_from_onednn
 from optbench.engine.protocols import Unfit
 from optbench.engine.steppers import THREADS_FROM
+from optbench.kernels.cpu import quads
 from optbench.logbook import Notepad
 
 _RESHAPES: dict[Any, Any] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
@@ -30,6 +32,8 @@ class ChannelsLast(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is F.conv2d and args and args[0].dim() == 4:
             return func(args[0].contiguous(memory_format=torch.channels_last), *args[1:], **kwargs)
+        if func is F.max_pool2d and len(args) == 2 and _pools_quads(*args, **kwargs):
+            return quads.max_of_quads(args[0])
         if func in _RESHAPES and not args[0].is_contiguous():
             if not (kwargs or isinstance(args[1], torch.dtype)):
                 return _RESHAPES[func](*args)
@@ -82,6 +86,19 @@ class ChannelsLastPasses(ModulePasses):
         for row, entries in logged.items():
             log_for(self._runs[row], entries)
         return losses
+
+
+def _pools_quads(
+    images: Tensor,
+    size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    **others: Any,
+) -> bool:
+    sizes = [*map(_pair, (size, stride or size, padding, dilation))]
+    is_usual = sizes == [(2, 2), (2, 2), (0, 0), (1, 1)] and not others.get("return_indices")
+    return is_usual and _is_channels_last(images) and quads.suits(images)
 
 
 def _is_channels_last(x: Any) -> bool:
