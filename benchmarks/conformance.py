@@ -28,9 +28,13 @@ def main() -> int:
                 way, worst = max(verdicts.items(), key=lambda each: each[1].gravity())
                 kinds[source, worst.kind if worst.is_sound else "UNSOUND"] += 1
                 restart = conformance.notes.get("restarted", "")
-                updates[source, "restarted" if restart else conformance.notes.get("update")] += 1
-                if worst.kind != "equal" or restart:
-                    print(f"{name}: {worst.kind} ({way})", worst.detail[:200], restart, flush=True)
+                update = conformance.notes.get("update")
+                slow = conformance.notes.get("not_accelerated", "")
+                update = "lockstep at some steps" if update == "lockstep" and slow else update
+                updates[source, "restarted" if restart else update] += 1
+                if worst.kind != "equal" or restart or slow:
+                    details = worst.detail[:200], restart, slow
+                    print(f"{name}: {worst.kind} ({way})", *filter(None, details), flush=True)
     for title, counts in [("results", kinds), ("in a resumed stack", updates)]:
         print(f"{title}:", ", ".join(f"{n} {' '.join(map(str, key))}" for key, n in counts.items()))
     return any(kind == "UNSOUND" for _, kind in kinds)

@@ -29,6 +29,7 @@ from tests.worker.cluster import Cluster, frozen, slot_of, stopped, trainers_of,
 # At width 1, rounding does not depend on which runs a fault has left together.
 SETTINGS = {"slice_seconds": 0.4, "lease_seconds": 2, "stall_seconds": 3, "max_stack_width": 1}
 DIGITS = {"model": {"name": "mlp", "hidden": [64]}, "dataset": "digits"}
+PLUGIN = "--plugin", Path(__file__).parent / "training" / "plugin.py"
 SPECS = [
     {"workload": DIGITS | {"steps": 1500}, "optimizers": ["adam", "autosgm", "backtracking"]},
     {
@@ -40,6 +41,11 @@ SPECS = [
         "optimizers": [{"name": "sgd", "momentum": 0.9, "lr": {"log_uniform": [0.001, 0.1]}}],
         "tune": {"budget": 3},
     },
+    {
+        "workload": {"model": "own_cnn", "dataset": "digits", "batch_size": 16, "steps": 150},
+        "optimizers": ["OwnAdam"],
+    },
+    {"workload": DIGITS | {"model": "own_mlp", "steps": 600}, "optimizers": ["OwnMuon"]},
 ]
 
 
@@ -48,7 +54,7 @@ class Soak:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.jobs = cluster, []
-        self.workers = [cluster.start_worker() for _ in range(2)]
+        self.workers = [cluster.start_worker(*PLUGIN) for _ in range(2)]
 
     def submit(self) -> None:
         """As a client does: again under the same key, until an answer arrives."""
@@ -144,7 +150,7 @@ class Soak:
         _signal(trainers_of(worker), signal.SIGCONT)  # a stopped one would outlive its worker
         _signal([worker.pid], how)
         worker.wait()
-        self.workers[self.workers.index(worker)] = self.cluster.launch_worker()
+        self.workers[self.workers.index(worker)] = self.cluster.launch_worker(*PLUGIN)
 
 
 FAULTS: list[Callable[[Soak, Popen, float], None]] = [
