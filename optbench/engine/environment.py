@@ -5,6 +5,7 @@ import gc
 import os
 import platform
 import re
+import sys
 from collections.abc import Collection
 from functools import cache
 from importlib import metadata
@@ -39,8 +40,16 @@ def prepare_process() -> None:
 def release_host_memory() -> None:
     """A finished stack lives on in reference cycles, with its tensors and graphs."""
     gc.collect()
+    if "torch._dynamo" in sys.modules:
+        _freeze_again()
     if libc := _glibc():
         libc.malloc_trim(KEPT_FREE_BYTES)
+
+
+@cache
+def _freeze_again() -> None:
+    """A plugin's optimizer imports torch's compiler, which would add 0.1 s to each collection."""
+    gc.freeze()
 
 
 def clear(device: torch.device) -> None:

@@ -28,10 +28,12 @@ from optbench.engine.steppers import FastStepper
 from optbench.engine.timing import time_passes
 from optbench.engine.training import Training
 from optbench.engine.updates.stacked import unstack
+from optbench.engine.widths import Footprint, TooWide, footprint_of, widest
 from optbench.plugins.globals import shared_state
 from optbench.results.progress import RunProgress
 from optbench.spec.fields import digest
 from optbench.spec.runs import FunctionWorkload, RunSpec
+from optbench.spec.stacking import best_shape
 
 ENDLESS = 10**7
 
@@ -50,7 +52,9 @@ class Stack:
         threads: int,
         checkpoints: Sequence[Path] = (),
         is_parked: bool = False,
+        footprints: dict[str, Footprint | None] | None = None,
     ) -> None:
+        """Given the `footprints` that are known so far, it may raise TooWide."""
         resources = resources.apart() if is_parked else resources
         self.threads, self._specs, self._resources = threads, specs, resources
         self._workload = specs[0].workload
@@ -74,6 +78,8 @@ class Stack:
         self._refused: dict[str, str] = {}
         self._held: dict[int, dict[str, Any]] = {}
         self._has_begun, self._checked_use = False, ""
+        if footprints is not None and len(specs) > 1:
+            self._require_best_width(footprints)
         self._set_up()
 
     @property
@@ -84,7 +90,8 @@ class Stack:
     def notes(self) -> dict[str, str]:
         """How it has been trained, for its runs' `environment`."""
         notes = dict(self.training.stepper.notes)
-        reasons = [f"{name}: {why}" for name, why in self._refused.items() if why]
+        firsts = {why: name for name, why in reversed(self._refused.items()) if why}
+        reasons = [f"{name}: {why}" for why, name in reversed(firsts.items())]
         reasons += [notes["not_accelerated"]] if "not_accelerated" in notes else []
         notes |= {"not_accelerated": "; ".join(reasons)} if reasons else {}
         if self._device.type == "cuda":
@@ -137,6 +144,16 @@ class Stack:
     def save_weights(self, row: int, path: Path) -> None:
         """Of a run that has succeeded, and was to keep them."""
         save_file(self.training.runs[row].kept_weights, path)
+
+    def _require_best_width(self, footprints: dict[str, Footprint | None]) -> None:
+        shape = best_shape(self._specs[0], "cuda" if self._device.type == "cuda" else "cpu")
+        if not shape.needs_measuring:
+            return
+        key = digest(self._workload.model_dump(mode="json", exclude={"steps", "eval_every"}))
+        if not footprints.get(key):
+            footprints[key] = footprint_of(self._run(0))
+        if (width := widest(footprints[key], self._device)) < len(self._specs):
+            raise TooWide(width)
 
     def _set_up(self) -> None:
         """Make the runs as they are at the start or in their checkpoints, and their stepper."""

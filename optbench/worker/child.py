@@ -32,8 +32,10 @@ from optbench.engine.environment import (
 from optbench.engine.failures import failure_of
 from optbench.engine.fingerprint import fingerprint, revisions, torch_settings
 from optbench.engine.inputs import RunInputs
+from optbench.engine.passes.blocks import keep_compiled_code_in
 from optbench.engine.resources import BrokenProblem, Resources
 from optbench.engine.stack import Stack
+from optbench.engine.widths import Footprint, TooWide
 from optbench.plugins import Registry
 from optbench.results.fleet import Inventory
 from optbench.results.inputs import Inputs
@@ -64,12 +66,15 @@ class Child:
         self._spoke_at = 0.0
         self._stack: Stack | None = None
         self._parked: dict[int, Stack] = {}
+        self._footprints: dict[str, Footprint | None] = {}
         self._scratch: Path | None = None
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         prepare_process()
         setup = self._setup
+        if self._device != "cpu":
+            keep_compiled_code_in(setup.downloads / "compiled")
         if setup.root and setup.is_bundle:
             os.chdir(setup.root)
         plugins = Registry.load(setup.plugin_files, setup.root)
@@ -126,6 +131,8 @@ class Child:
             failed = RunProgress(outcome=failure_of(error.__cause__ or error))
             self._parent.send(Report([failed] * len(request.runs)))
             return Paused({}, {})
+        except TooWide as too_wide:
+            failure = Failed("too wide", str(too_wide), width=too_wide.width)
         except Restart as restart:
             failure = Failed("restart", str(restart), tuple(restart.rows))
         except DataUnavailable as error:
@@ -169,7 +176,9 @@ class Child:
     def _stack_for(self, request: Train, checkpoints: list[Path], resources: Resources) -> Stack:
         runs, threads, is_parked = request.runs, request.threads, request.parked_run is not None
         if not (is_parked and checkpoints):
-            return Stack(runs, self._device, resources, threads, checkpoints, is_parked)
+            return Stack(
+                runs, self._device, resources, threads, checkpoints, is_parked, self._footprints
+            )
         stack = self._parked.get(request.parked_run or 0)
         if not (stack and stack.stands_at(checkpoints[0])):
             raise Restart([0], "the process that held it in memory has let it go")

@@ -90,7 +90,11 @@ class Paused:
 
 @dataclass(frozen=True)
 class Failed:
-    kind: Literal["error", "memory", "data", "storage", "blameless", "restart", "outdated"]
+    kind: Literal[
+        "error", "memory", "data", "storage", "blameless", "restart", "too wide", "outdated"
+    ]
     cause: str
     rows: tuple[int, ...] = ()
     """With `restart`, the runs that must start again, alone and parked."""
+    width: int = 1
+    """With `too wide`, the most runs that it would train together."""

@@ -20,6 +20,7 @@ from optbench.store.database import OUTAGES
 from optbench.store.errors import LeaseLost, NotFound
 from optbench.store.queue import leases, parking, reuse
 from optbench.store.queue.claims import Claim, claim
+from optbench.store.queue.stacks import narrow
 from optbench.worker.bundle_trainers import BundleTrainers
 from optbench.worker.cores import Cores
 from optbench.worker.messages import Check, Failed, Inspect, Rest
@@ -238,6 +239,8 @@ class Slot:
             case "storage":
                 self.presence.obstruct(failure.cause)
                 leases.give_back(db, held.fence)
+            case "too wide":
+                narrow(db, held.fence, failure.width)
             case "memory":
                 leases.out_of_memory(db, held.fence, failure.cause)
             case "data" if isinstance(workload, ModelWorkload):

@@ -1,5 +1,7 @@
 """Whatever a user's code does, accelerators give the plain loop's result, or say why they stop."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -212,3 +214,21 @@ def test_the_gpus_gradient_gate_catches_one_bias_that_is_a_hundredth_off(fault, 
     model = problem.model()
     [*model.parameters()][-1].register_hook(lambda grad: grad * fault)
     assert least <= worst_error(stack, model, problem.loss) < most
+
+
+def test_an_accelerated_stack_holds_no_more_tensors_at_ten_times_the_steps():
+    def bytes_held():
+        gc.collect()
+        tensors = [x for x in gc.get_objects() if type(x) is torch.Tensor]
+        plain = [x for x in tensors if not torch._C._functorch.is_batchedtensor(x)]
+        return len(tensors), sum(
+            {(s := x.untyped_storage()).data_ptr(): s.nbytes() for x in plain}.values()
+        )
+
+    workload = {"problem": {"name": "habitual"}, "batch_size": 8, "steps": 1000, "eval_every": 16}
+    stack, held = stack_of(runs_of(workload, [{"name": "Habitual", "lr": RATES}], 2)), []
+    for steps in (32, 320):
+        [*stack.train(lambda steps=steps: stack.done >= steps)]
+        held.append(bytes_held())
+    assert stack.notes == {"passes": "vmap", "update": "lockstep"}
+    assert np.all(np.array(held[1]) <= 1.1 * np.array(held[0]))

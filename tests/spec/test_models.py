@@ -81,9 +81,9 @@ def test_a_start_of_the_wrong_length_is_refused(function, start, mend):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_small_models_are_stacked_and_large_or_timed_ones_train_alone(device):
+def test_small_models_are_stacked_wider_than_large_ones_and_timed_ones_train_alone(device):
     lenet, resnet = (first_run({"model": m, "dataset": "cifar10"}) for m in ("lenet", "resnet50"))
 
     assert best_shape(lenet, device).width >= 8
-    assert best_shape(resnet, device).width == 1
+    assert best_shape(resnet, device).width == {"cpu": 1, "cuda": 11}[device]
     assert best_shape(lenet.model_copy(update={"timing": True}), device).width == 1

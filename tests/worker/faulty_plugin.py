@@ -9,6 +9,9 @@ import time
 from pathlib import Path
 
 import torch
+from torch import nn
+
+import optbench
 
 GATE = Path(os.environ["FAULTY_GATE"])
 FAULTY_STEP = 20
@@ -34,6 +37,12 @@ class Faulty(torch.optim.Optimizer):
             misbehave(group["fault"])
         if state["step"] > FAULTY_STEP and posix.access(GATE, os.F_OK):  # unseen: it is no input
             time.sleep(0.1)
+
+
+@optbench.model
+def half_a_cache(data):
+    """Two runs of it have nearly as many weights as a stack on a CPU may."""
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 6000), nn.Tanh(), nn.Linear(6000, 10))
 
 
 def stack_width():

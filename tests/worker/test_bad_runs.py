@@ -80,3 +80,10 @@ def test_runs_wait_for_the_worker_that_has_their_data(rig, real_data):
     rig.gate.unlink()
     rig.start_worker(data_dir=real_data)
     assert [run["steps"] for run in rig.results(job)] == [300, 300]
+
+
+def test_a_plugins_model_is_stacked_as_its_trainer_measures_best(rig, worker):
+    workload = {"model": "half_a_cache", "dataset": "digits", "batch_size": 2, "steps": 3}
+    job = rig.submit(spec(rates=(0.01, 0.02, 0.03, 0.04), workload=workload))
+    assert finished(rig.http, job)["state"] == "succeeded"
+    assert [run["environment"]["stack_widths"] for run in rig.runs(job)] == [[2]] * 4

@@ -42,7 +42,8 @@ def _place() -> str:
         module = frame.f_globals.get("__name__", "")
         if module == f"{__package__}.cohort":
             break
-        if not module.startswith((__package__, "torch._", "torch.overrides", "torch.functional")):
+        is_torchs = module.partition(".")[0] == "torch" and not module.startswith("torch.optim")
+        if not (is_torchs or module.startswith(__package__)):
             return f" ({Path(frame.f_code.co_filename).name}, line {line})"
     return ""
 

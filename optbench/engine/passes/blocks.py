@@ -1,8 +1,10 @@
 """Compiling a model block by block: one block's code then serves every layer and every run."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from torch import nn
 
@@ -27,6 +29,13 @@ def repays_compiling(run: Run, width: int) -> bool:
     weights = sum(p.numel() for block in blocks for p in block.parameters())
     saved = len(blocks) * SAVED_A_BLOCK + weights * positions_of(run) * SAVED_A_WEIGHT_AND_TOKEN
     return saved * run.spec.workload.steps * width >= COMPILING
+
+
+def keep_compiled_code_in(folder: Path) -> None:
+    """Call it before any plugin is imported. torch's own place is lost with the temporary files."""
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder))
 
 
 @contextmanager

@@ -8,9 +8,11 @@ from sqlalchemy.orm import Session
 
 from optbench.spec.runs import DeviceType, RunSpec
 from optbench.spec.stacking import best_shape
+from optbench.store.database import Database
 from optbench.store.queue.job_state import seconds_in_flight
 from optbench.store.queue.leases import ALONE_AFTER_ATTEMPTS
 from optbench.store.queue.parking import IS_FREE_FOR_SLOT
+from optbench.store.queue.release import releasing
 from optbench.store.queue.slots import is_open_to
 from optbench.store.tables import (
     IS_LIVE,
@@ -91,6 +93,13 @@ def next_stack(
     # Ten runs at a best width of eight go as five and five.
     even = math.ceil(len(run_ids) / math.ceil(len(run_ids) / widest))
     return list(run_ids)[: min(even, _fair_portion(session, job, head, even))]
+
+
+def narrow(db: Database, fence: int, width: int) -> None:
+    """Release a lease whose trainer has measured that its runs go better in narrower stacks."""
+    with releasing(db, fence) as (_, _, runs):
+        for run in runs:
+            run.widest = width
 
 
 def _same_turn(session: Session, job: JobRow, most: int) -> list[str]:
