@@ -1,12 +1,22 @@
 """One series of a job, as a mean and a band over seeds for each configuration."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from optbench.analysis.series import PASSES_A_STEP, ReadSeries, Values, nullable, telling_places
+from optbench.analysis.series import (
+    PASSES_A_STEP,
+    ReadSeries,
+    Values,
+    Window,
+    nullable,
+    packs,
+    telling_places,
+    windows,
+)
 from optbench.analysis.verdict.contenders import contests
 from optbench.analysis.verdict.scores import grouped
 from optbench.results.curves import Curve, CurveQuery, Curves, Divergence, XAxis
@@ -17,6 +27,9 @@ from optbench.spec.plan import Plan
 from optbench.spec.runs import ModelWorkload, Workload
 
 Steps = NDArray[np.int64]
+
+ReadSeeds = Callable[[list[JobRun], Window], Iterator[Points]]
+"""One series of each of these runs that has it, read as it is consumed."""
 
 
 class Seeds(NamedTuple):
@@ -29,10 +42,23 @@ class Seeds(NamedTuple):
 
 class Band(NamedTuple):
     step: Steps
+    x: NDArray[np.number]
     total: Values
     low: Values
     high: Values
     seeds: NDArray[np.int32]
+
+    def at(self, places: slice | NDArray[np.intp]) -> "Band":
+        columns: Iterable[NDArray[Any]] = self
+        return Band._make(column[places] for column in columns)
+
+
+class Cost(NamedTuple):
+    """The seeds' mean passes beyond those of plain steps, which still rise where a seed stops."""
+
+    step: Steps
+    surplus: Values
+    """The running total before the first of these steps, and by each."""
 
 
 def curves(plan: Plan, runs: Sequence[JobRun], read: ReadSeries, query: CurveQuery) -> Curves:
@@ -42,9 +68,8 @@ def curves(plan: Plan, runs: Sequence[JobRun], read: ReadSeries, query: CurveQue
         if not (plan.spec.speedup or any(each.target for each in plan.workloads)):
             raise SpecError("x", "this job times no run; give it `speedup: true` or a `target`")
         groups = [group for group in groups if group.seconds_per_pass]
-    ids = [run.id for group in groups for run in group.runs]
-    series = read(ids, query.series) if ids else {}
-    passes = read(ids, "passes") if ids and query.x in ("passes", "seconds") else {}
+    in_order = [run for group in groups for run in group.runs]
+    series, passes = (_reading_ahead(read, name, in_order) for name in (query.series, "passes"))
     drawn = (_curve(group, series, passes, query) for group in groups)
     kept = [curve for curve in drawn if curve.x or curve.diverged]
     return Curves(series=query.series, x=query.x, curves=kept)
@@ -81,20 +106,41 @@ def _asked_for(plan: Plan, runs: Sequence[JobRun], query: CurveQuery) -> Iterato
                     )
 
 
-def _curve(
-    group: Seeds, series: dict[str, Points], passes: dict[str, Points], query: CurveQuery
-) -> Curve:
+def _reading_ahead(read: ReadSeries, name: str, runs: list[JobRun]) -> ReadSeeds:
+    """A short run is read together with those that will be asked for next."""
+    ids = [tuple(run.id for run in pack) for pack in packs(runs)]
+    pack_of = {run_id: pack for pack in ids for run_id in pack}
+    load = lru_cache(maxsize=1)(lambda pack, window: read(pack, name, *window))
+
+    def read_seeds(seeds: list[JobRun], window: Window) -> Iterator[Points]:
+        for run in seeds:
+            if (points := load(pack_of[run.id], window).get(run.id)) is not None:
+                yield points
+
+    return read_seeds
+
+
+def _curve(group: Seeds, series: ReadSeeds, passes: ReadSeeds, query: CurveQuery) -> Curve:
     first = group.runs[0]
-    band = _band([series[run.id] for run in group.runs if run.id in series])
-    if query.x_min is not None or query.x_max is not None:
-        band = _within(band, _along(query.x, band.step, group, passes), query)
     diverged = [run for run in group.runs if run.state == "diverged"]
-    kept = telling_places(band.low, band.high, ~np.isfinite(band.total), query.max_points)
-    step, count = band.step[kept], band.seeds[kept]
-    mean = band.total[kept] / count
+    last_steps = np.array([run.steps for run in diverged], np.int64)
+    # Each window is thinned as it is read, and then what is left of them all.
+    parts, left_out, ends = [], 0, np.zeros(len(diverged))
+    cost = Cost(np.empty(0, np.int64), np.zeros(1))
+    for window in windows(max(run.steps for run in group.runs)):
+        if query.x in ("passes", "seconds"):
+            cost = _cost(passes(group.runs, window), cost)
+        band = _band(series(group.runs, window))
+        band = _within(band._replace(x=_along(query.x, band.step, group, cost)), query)
+        parts.append(_thinned(band, query.max_points))
+        left_out += len(band.step) - len(parts[-1].step)
+        is_reached = last_steps >= (window[0] or 0)
+        ends = np.where(is_reached, _along(query.x, last_steps, group, cost), ends)
+    band = _within(Band._make(map(np.concatenate, zip(*parts, strict=True))), query)
+    points, band = left_out + len(band.step), _thinned(band, query.max_points)
+    mean = band.total / band.seeds
     if diverged:
-        mean[step > min(run.steps for run in diverged)] = np.nan
-    ends = _along(query.x, np.array([run.steps for run in diverged], np.int64), group, passes)
+        mean[band.step > last_steps.min()] = np.nan
     return Curve(
         workload_index=first.workload_index,
         label=first.label,
@@ -103,42 +149,53 @@ def _curve(
         best=group.best,
         seeds=[run.seed for run in group.runs],
         run_ids=[run.id for run in group.runs],
-        x=_along(query.x, step, group, passes).tolist(),
+        x=band.x.tolist(),
         mean=nullable(mean),
-        low=nullable(band.low[kept]),
-        high=nullable(band.high[kept]),
-        count=count.tolist(),
+        low=nullable(band.low),
+        high=nullable(band.high),
+        count=band.seeds.tolist(),
         diverged=[
             Divergence(seed=run.seed, run_id=run.id, x=x)
             for run, x in zip(diverged, ends.tolist(), strict=True)
         ],
-        downsampled=len(kept) < len(band.step),
-        points=len(band.step),
+        downsampled=len(band.step) < points,
+        points=points,
     )
 
 
-def _within(band: Band, x: NDArray[np.number], query: CurveQuery) -> Band:
+def _thinned(band: Band, most: int) -> Band:
+    return band.at(telling_places(band.low, band.high, ~np.isfinite(band.total), most))
+
+
+def _within(band: Band, query: CurveQuery) -> Band:
     """A neighbour on each side lets a line run to the edge."""
+    x = band.x
     start = 0 if query.x_min is None else max(np.searchsorted(x, query.x_min, "right") - 1, 0)
     stop = None if query.x_max is None else np.searchsorted(x, query.x_max) + 1
-    step, total, low, high, seeds = band
-    kept = slice(start, stop)
-    return Band(step[kept], total[kept], low[kept], high[kept], seeds[kept])
+    return band.at(slice(start, stop))
 
 
-def _band(seeds: list[Points]) -> Band:
-    step, places = _aligned([points.step for points in seeds])
-    kind = np.result_type(np.float32, *(points.value.dtype for points in seeds))
-    total, count = np.zeros(len(step)), np.zeros(len(step), np.int32)
-    low, high = np.full((2, len(step)), np.nan, kind)
-    for place, (_, value) in zip(places, seeds, strict=True):
+def _band(seeds: Iterable[Points]) -> Band:
+    """A seed at a time, so that only one is in memory. Its `x` is the step."""
+    band = _blank(np.empty(0, np.int64))
+    for own, value in seeds:
+        step, (earlier, place) = _aligned([band.step, own])
+        if len(step) > len(band.step):
+            band, narrower = _blank(step), band
+            for column, known in zip(band[2:], narrower[2:], strict=True):
+                column[earlier] = known
         is_finite = np.isfinite(value)
         value = value if is_finite.all() else np.where(is_finite, value, np.nan)
-        total[place] += value
-        count[place] += 1
-        low[place] = np.fmin(low[place], value)
-        high[place] = np.fmax(high[place], value)
-    return Band(step, total, low, high, count)
+        band.total[place] += value
+        band.seeds[place] += 1
+        band.low[place] = np.fmin(band.low[place], value)
+        band.high[place] = np.fmax(band.high[place], value)
+    return band
+
+
+def _blank(step: Steps) -> Band:
+    low, high = np.full((2, len(step)), np.nan)
+    return Band(step, step, np.zeros(len(step)), low, high, np.zeros(len(step), np.int32))
 
 
 def _aligned(steps: list[Steps]) -> tuple[Steps, Sequence[slice | NDArray[np.intp]]]:
@@ -152,20 +209,20 @@ def _aligned(steps: list[Steps]) -> tuple[Steps, Sequence[slice | NDArray[np.int
 
 def _begins(steps: Steps, prefix: Steps) -> bool:
     size = len(prefix)
-    # Steps rise from 1, so the last one shows that none is left out.
-    if size and steps[0] == prefix[0] == 1 and steps[size - 1] == prefix[-1] == size:
+    # Steps rise, so the two ends show that none is left out.
+    if size and steps[0] == prefix[0] and steps[size - 1] == prefix[-1] == prefix[0] + size - 1:
         return True
     return np.array_equal(steps[:size], prefix)
 
 
-def _along(axis: XAxis, step: Steps, group: Seeds, passes: dict[str, Points]) -> NDArray[np.number]:
+def _along(axis: XAxis, step: Steps, group: Seeds, cost: Cost) -> NDArray[np.number]:
     if axis == "epochs":
         return step / group.runs[0].workload.steps_per_epoch
     if axis == "tokens":
         return step * _tokens_per_step(group.runs[0].workload)
     if axis == "steps":
         return step
-    spent = _passes_by(step, [passes[run.id] for run in group.runs if run.id in passes])
+    spent = PASSES_A_STEP * step + cost.surplus[np.searchsorted(cost.step, step, side="right")]
     return spent * (group.seconds_per_pass or 0) if axis == "seconds" else spent
 
 
@@ -175,12 +232,7 @@ def _tokens_per_step(workload: Workload) -> int:
     return workload.tokens_per_step
 
 
-def _passes_by(step: Steps, costs: list[Points]) -> NDArray[np.number]:
-    """The running total of the seeds' mean cost, which still rises where a seed stops."""
-    if not len(step) or not any(len(each.step) for each in costs):
-        return PASSES_A_STEP * step
-    cost = _band(costs)
-    spent = np.append(0, np.cumsum(cost.total / cost.seeds))
-    known = np.searchsorted(cost.step, step, side="right")
-    total: NDArray[np.number] = spent[known] + PASSES_A_STEP * (step - known)
-    return total
+def _cost(passes: Iterable[Points], earlier: Cost) -> Cost:
+    band = _band(passes)
+    surplus = band.total / band.seeds - PASSES_A_STEP
+    return Cost(band.step, np.cumsum(np.append(earlier.surplus[-1], surplus)))

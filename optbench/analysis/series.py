@@ -1,8 +1,8 @@
 """Reading series, and thinning them without losing what a reader looks for."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,13 @@ from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
 from optbench.spec.metrics import TRAIN_LOSS, Metric
 
-ReadSeries = Callable[[Sequence[str], str], dict[str, Points]]
-"""One named series of several runs, by run id. Runs that lack it are left out."""
+
+class ReadSeries(Protocol):
+    def __call__(
+        self, ids: Sequence[str], name: str, start: int | None = None, stop: int | None = None, /
+    ) -> dict[str, Points]:
+        """One series of several runs, by id, between two steps. One that lacks it is left out."""
+
 
 Window = tuple[int | None, int | None]
 """A first and a last step. None leaves that end open."""
@@ -90,10 +95,11 @@ def nullable(values: Values) -> list[float | None]:
 
 def learning_curves(runs: Sequence[JobRun], metric: Metric, read: ReadSeries) -> dict[str, Points]:
     """A metric against the updates taken, measured as the runs' summaries measure it."""
-    found = read([run.id for run in runs], metric.name) if runs else {}
     return {
         run.id: _training_curve(run, points) if metric == TRAIN_LOSS else points
-        for run in runs
+        for pack in packs(runs)
+        for found in [read([run.id for run in pack], metric.name)]
+        for run in pack
         if (points := found.get(run.id)) is not None and len(points.step)
     }
 

@@ -103,7 +103,8 @@ def reader(runs=(), **series):
     """A ReadSeries. Each keyword is a series: a function from a run to its Points, or None."""
     by_id = {run.id: run for run in runs}
 
-    def read(ids, name):
+    def read(ids, name, start=None, stop=None):
+        assert start is stop is None, "these runs are too short to be read in windows"
         found = {each: series[name](by_id[each]) for each in ids} if name in series else {}
         return {each: own for each, own in found.items() if own is not None}
 

@@ -119,6 +119,47 @@ def test_an_exact_series_takes_no_more_memory_for_being_long(team, app, token):
     assert peak_bytes(app, token, path) < 400_000 * 12  # its bare arrays; as lists, six times that
 
 
+@pytest.mark.parametrize("x", ["steps", "passes"])
+@pytest.mark.usefixtures("small_windows")
+def test_curves_read_in_windows_are_those_of_the_whole_runs(x, team, http):
+    steps, step = 30_000, np.arange(1, 30_001)
+    losses = np.array([noise(steps)(seed).value for seed in range(3)])
+    losses[1, 20_000] = 9
+    costs = np.random.default_rng(0).integers(2, 9, (3, steps)).astype(np.float32)
+    job = trained(
+        team,
+        steps,
+        3,
+        {
+            "train_loss": lambda seed: Points(step, losses[seed]),
+            "passes": lambda seed: Points(step, costs[seed]),
+        },
+    )
+    axis = step if x == "steps" else costs.mean(axis=0, dtype=float).cumsum()
+
+    def places(**query):
+        answer = http.get(f"/v1/jobs/{job.id}/curves", params=query | {"x": x})
+        (curve,) = answer.json()["curves"]
+        at = np.searchsorted(axis, np.array(curve["x"]) - 0.01)
+        assert curve["x"] == pytest.approx(axis[at].tolist(), rel=1e-12)
+        assert curve["mean"] == pytest.approx(losses.mean(axis=0, dtype=float)[at].tolist())
+        assert curve["high"] == losses.max(axis=0)[at].tolist()
+        assert curve["low"] == losses.min(axis=0)[at].tolist()
+        return at.tolist(), curve["points"]
+
+    kept, points = places(max_points=100)
+    assert ({0, 20_000, steps - 1} < set(kept), len(kept) <= 100, points) == (True, True, steps)
+    assert np.diff(kept).max() < steps / 20
+    zoomed = places(x_min=axis[11_900] + 0.5, x_max=axis[12_100] - 0.5)
+    assert zoomed == (list(range(11_900, 12_101)), 201)
+
+
+@pytest.mark.usefixtures("small_windows")
+def test_curves_take_no_more_memory_for_more_seeds_or_steps(team, app, token):
+    job = trained(team, 100_000, 10, {"train_loss": noise(100_000)})
+    assert peak_bytes(app, token, f"/v1/jobs/{job.id}/curves") < 2e6  # the points take 12e6
+
+
 def test_watchers_share_one_look_at_the_database_and_all_see_the_end(
     service, team, token, monkeypatch
 ):

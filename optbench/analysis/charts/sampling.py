@@ -88,8 +88,12 @@ class Sampler:
             inside = slice(*np.searchsorted(step, span, side="right"))
             return Points(step[inside], value[inside])
 
-        def read(ids: Sequence[str], name: str) -> dict[str, Points]:
-            found = self.source.read(ids, name)
+        def read(
+            ids: Sequence[str], name: str, start: int | None = None, stop: int | None = None
+        ) -> dict[str, Points]:
+            # Cut between stretches, or the mean of a few steps would stand out as a spike.
+            start = start and (start - 1) // stretch * stretch + 1
+            found = self.source.read(ids, name, start, stop and stop // stretch * stretch)
             return (
                 {run_id: kept(own) for run_id, own in found.items()}
                 if name == self.series
