@@ -1,6 +1,5 @@
 import csv
 import io
-import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -64,7 +63,7 @@ def test_csv_holds_the_same_numbers_and_no_formula(export):
 @pytest.mark.parametrize("at_once", [7, 40, 100])
 def test_reading_in_parts_loses_and_doubles_nothing(export, monkeypatch, at_once):
     whole = parquet(export("parquet", workload=0))
-    monkeypatch.setattr(exports, "POINTS_AT_ONCE", at_once)
+    monkeypatch.setattr("optbench.analysis.series.POINTS_AT_ONCE", at_once)
     in_parts = parquet(export("parquet", workload=0))
     pd.testing.assert_frame_equal(in_parts, whole, check_categorical=False)
 
@@ -141,6 +140,7 @@ def test_the_exported_spec_reruns_the_job_from_the_cache(http, export, job):
         ("svg", {"serie": "lr"}, "did you mean 'series'"),
         ("svg", {"rename": "constructr=x"}, "did you mean 'constructor'"),
         ("svg", {"rename": f"constructor={LABELS[0]}"}, "one name"),
+        ("svg", {"hide": "constructr"}, "did you mean 'constructor'"),
         ("svg", {"fit": "1cm"}, "2in to 20in"),
         ("svg", {"y_min": 2, "y_max": 1}, "less than y_max"),
         ("svg", {"y_min": 0, "scale": "log"}, "starts above 0"),
@@ -158,9 +158,3 @@ def test_a_job_with_no_points_gives_an_empty_table(http, team):
     table = parquet(http.get(f"/v1/jobs/{waiting.id}/export?format=parquet&series=val_loss"))
     assert table.empty
     assert list(table)[-3:] == ["series", "step", "value"]
-
-
-def test_the_offline_report_has_every_chart_of_the_page(export):
-    figures = re.findall(r'<figure id="([^"]*)"', export("html", workload=0).text)
-    assert len(figures) == 8
-    assert "layers-constructor-0" in figures

@@ -195,7 +195,7 @@ def test_a_flood_of_exports_leaves_probes_lists_and_other_users_exports_their_tu
     app, other = create_app(service), create_token(service.db, "other")
     job, rendering, released = team.submit(spec([8], device="cuda")), [], threading.Event()
 
-    def render(service, job, query):
+    def render(service, job, query, caller):
         if query.format == "png":
             rendering.append(query)
             released.wait()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from optbench.analysis.curves import require_known
@@ -14,6 +14,7 @@ from optbench.api.dependencies import TheCaller, TheService
 from optbench.api.files import vega
 from optbench.api.files.specs import to_yaml
 from optbench.api.routes.results import RunId
+from optbench.api.turns import paced
 from optbench.api.web.report import offline_report
 from optbench.results.exports import FITS, SUFFIXES, ExportQuery, Format
 from optbench.results.jobs import Job
@@ -47,7 +48,11 @@ router = APIRouter(tags=["results"])
     responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}},
 )
 def export_job(
-    job_id: str, query: Annotated[ExportQuery, Query()], caller: TheCaller, service: TheService
+    job_id: str,
+    query: Annotated[ExportQuery, Query()],
+    request: Request,
+    caller: TheCaller,
+    service: TheService,
 ) -> Response:
     """Every point as a table, the verdict as a document, a chart, the spec, or a paper.zip."""
     job = jobs.get_job(service.db, job_id)
@@ -56,7 +61,9 @@ def export_job(
     content = _content(service, job, query, caller)
     headers = _as_attachment(_file_name(job, plan, query))
     if isinstance(content, Iterator):
-        return StreamingResponse(content, headers=headers, media_type=MEDIA_TYPES[query.format])
+        return StreamingResponse(
+            paced(request, content), headers=headers, media_type=MEDIA_TYPES[query.format]
+        )
     return Response(content, headers=headers, media_type=MEDIA_TYPES[query.format])
 
 

@@ -67,13 +67,14 @@ def job_chart(job_id: str, query: Annotated[ChartQuery, Query()], service: TheSe
 def download(
     job_id: str,
     query: Annotated[ExportQuery, Query()],
+    request: Request,
     session: Annotated[BrowserSession, Depends(require_reader)],
     service: TheService,
     x_form_key: Annotated[str, Header()] = "",
 ) -> Response:
     """A cookie alone reads results, as anyone on the team may. Code takes the form key too."""
     reader = require_sender(session, x_form_key) if x_form_key else Caller("")
-    response = export_job(job_id, query, reader, service)
+    response = export_job(job_id, query, request, reader, service)
     response.headers.update(HEADERS)
     return response
 

@@ -1,11 +1,12 @@
 """A job's series as one tidy table, read a part at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from optbench.analysis.curves import require_known
+from optbench.analysis.series import packs, windows
 from optbench.results.exports import ExportQuery
 from optbench.results.jobs import JobRun
 from optbench.results.progress import Points
@@ -16,9 +17,6 @@ from optbench.store.database import Database
 from optbench.store.reads.jobs import get_job
 from optbench.store.reads.results import read_results
 from optbench.store.reads.runs import read_series, series_names
-
-# The most that one transaction reads, and so what an export holds in memory.
-POINTS_AT_ONCE = 500_000
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _OF_A_RUN = pa.schema(
@@ -52,29 +50,13 @@ def read_points(db: Database, job_id: str, query: ExportQuery) -> Iterator[pa.Re
 
     def batches() -> Iterator[pa.RecordBatch]:
         for name in [query.series] if query.series else names:
-            for some, start, stop in _parts(runs):
-                if found := read_series(db, [run.id for run in some], name, start, stop):
-                    yield _batch(plan, [run for run in some if run.id in found], name, found)
+            for some in packs(runs):
+                for window in windows(max(run.steps for run in some)):
+                    if found := read_series(db, [run.id for run in some], name, *window):
+                        yield _batch(plan, [run for run in some if run.id in found], name, found)
         get_job(db, job_id)  # a job deleted meanwhile breaks the download, not just shortens it
 
     return batches()
-
-
-def _parts(runs: Sequence[JobRun]) -> Iterator[tuple[list[JobRun], int | None, int | None]]:
-    """Short runs together, and a long one in stretches of steps."""
-    some: list[JobRun] = []
-    steps = 0
-    for run in runs:
-        if some and steps + run.steps > POINTS_AT_ONCE:
-            yield some, None, None
-            some, steps = [], 0
-        if run.steps > POINTS_AT_ONCE:
-            for start in range(0, run.steps + 1, POINTS_AT_ONCE):
-                yield [run], start, start + POINTS_AT_ONCE - 1
-        else:
-            some, steps = [*some, run], steps + run.steps
-    if some:
-        yield some, None, None
 
 
 def _batch(plan: Plan, runs: list[JobRun], name: str, found: dict[str, Points]) -> pa.RecordBatch:
