@@ -24,7 +24,13 @@ FILE = Path(__file__).with_name("trajectories.jsonl")
 TOLERANCE = 1e-9
 SERIES_TOLERANCE = 1e-6  # A model's series are stored in float32.
 # Their libraries compute in bfloat16 or float32 whatever they are given, and CPUs round apart.
-LOOSER = {"optimizer/muon": 1e-4, "optimizer/soap": 1e-5}
+LOOSER = {
+    "optimizer/kron": 1e-6,
+    "optimizer/muon": 1e-4,
+    "optimizer/normuon": 2e-4,
+    "optimizer/scion": 1e-3,
+    "optimizer/soap": 1e-5,
+}
 
 
 @cache
