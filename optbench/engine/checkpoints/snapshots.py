@@ -66,10 +66,11 @@ class Snapshots:
     def __init__(
         self, model: nn.Module, optimizers: Sequence[Optimizer], device: torch.device
     ) -> None:
-        self._device, self._params = device, [*model.parameters()]
-        self._weights = {p.untyped_storage().data_ptr() for p in self._params}
-        self._owners: list[Any] = [*self._params, *model.modules(), *optimizers]
-        self._fixtures = {id(owner): owner for owner in self._owners}
+        self._device, self._params, self._weights = device, list[nn.Parameter](), set[int]()
+        self._owners: list[Any] = []
+        self._fixtures: dict[int, Any] = {}
+        self._add_module(model)
+        self._add_owners(optimizers)
         self._obstacle: Exception | None = None
         try:
             for owner in self._owners:  # It grows as more are discovered.
@@ -125,6 +126,18 @@ class Snapshots:
             p.detach().copy_(values)
             p.requires_grad_(is_trained)
 
+    def _add_module(self, module: nn.Module) -> None:
+        """The model, or another that the run holds, such as an average of it."""
+        params = [p for p in module.parameters() if id(p) not in self._fixtures]
+        self._params += params
+        self._weights |= {p.untyped_storage().data_ptr() for p in params}
+        self._add_owners([*params, *module.modules()])
+
+    def _add_owners(self, owners: Sequence[Any]) -> None:
+        new = {id(owner): owner for owner in owners if id(owner) not in self._fixtures}
+        self._owners += new.values()
+        self._fixtures |= new
+
     def _discover(self, value: Any) -> int | None:
         """Note the fixtures. Returning None has the pickler look inside `value`."""
         if id(value) in self._fixtures:
@@ -136,7 +149,7 @@ class Snapshots:
             if is_plugin_code(sys.modules.get(value.__module__)):
                 self._owners += value.__closure__ or ()
         elif isinstance(value, nn.Module):
-            self._owners.append(value)
+            self._add_module(value)
         elif not (isinstance(value, _STATELESS) or inspect.isroutine(value)):
             is_data = isinstance(value, Collection) or type(value).__module__ in _PLAIN_DATA
             if is_data or not hasattr(value, "__dict__"):
