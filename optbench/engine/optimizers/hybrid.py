@@ -112,7 +112,7 @@ class Optimizers:
             return loss
 
         def step_part(place: int) -> tuple[int, int]:
-            self.parts[place].step(clipped() if self._arguments[place][0] == "loss" else clipped)  # type: ignore[arg-type]
+            self._hand_over(place, clipped)
             return 0, 0
 
         return self._step(factor, step_part)
@@ -172,10 +172,9 @@ class Optimizers:
         closure = Closure(passes, self._params, loss, self._clip, is_expected)
         extras = {"probe": closure, "other_batches": closure.other_batches}
         ours = {name: extras[name] for name in self._arguments[place] if name in extras}
-        wants_loss = self._arguments[place][0] == "loss"
         try:
             # What it returns is held, so that a loss which is handed on does not count as unread.
-            _ = self.parts[place].step(closure() if wants_loss else closure, **ours)  # type: ignore[arg-type]
+            _ = self._hand_over(place, closure, **ours)
         except Exception as error:
             if part.is_plugin and not done and not closure.calls:
                 raise RefusedClosure from error
@@ -185,6 +184,13 @@ class Optimizers:
         if part.is_plugin and closure.was_wanted_for_gradients and remark not in self.remarks:
             self.remarks.append(remark)
         return closure.forward, closure.backward
+
+    def _hand_over(self, place: int, closure: Callable[[], Tensor], **others: Any) -> object:
+        step: Callable[..., object] = self.parts[place].step
+        first, *_ = arguments = self._arguments[place]
+        if first != "loss" and "closure" in arguments:
+            return step(closure=closure, **others)
+        return step(closure() if first == "loss" else closure, **others)
 
     def _rate(self, first: Optimizer, before: dict[str, Any]) -> Any:
         if isinstance(own := getattr(first, "last_lr", None), Real | Tensor):
@@ -217,7 +223,9 @@ class Optimizers:
 
 
 def _arguments_of_step(part: Part, optimizer: Optimizer) -> list[str]:
-    """Empty for a step that gets no closure."""
-    if part.is_plugin or OPTIMIZERS[part.optimizer].takes_closure:
-        return [*inspect.signature(optimizer.step).parameters]
-    return []
+    """Empty for a step that gets no closure, as `step(sync=False)` would take one for True."""
+    if not (part.is_plugin or OPTIMIZERS[part.optimizer].takes_closure):
+        return []
+    arguments = inspect.signature(optimizer.step).parameters
+    is_open = any(x.default is None or x.default is x.empty for x in [*arguments.values()][:1])
+    return [*arguments] if is_open or "closure" in arguments else []
