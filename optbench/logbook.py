@@ -1,6 +1,8 @@
 """`optbench.log`: series of a plugin's own. Nothing here imports torch."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 MOST_SERIES = 100
@@ -35,6 +37,15 @@ class Logbook:
             self._entries[name] = value.detach().clone()
         else:
             self._entries[name] = float(value)
+
+    @contextmanager
+    def preserved(self) -> Iterator[None]:
+        """What is logged inside replaces no entry, so a step's own pass keeps its say."""
+        earlier = dict(self._entries)
+        try:
+            yield
+        finally:
+            self._entries |= earlier
 
     def take(self) -> dict[str, Any]:
         entries, self._entries = self._entries, {}

@@ -115,6 +115,7 @@ class Run:
             self.model.eval()
             self._scored_buffers = dict(self.model.named_buffers(remove_duplicate=False))
             scores = self._without_gradients(self._scores)
+        self.model.train(modes[0][1])  # It may do more than set flags: LoRA's layers unmerge.
         for module, was_training in modes:
             module.training = was_training
         return scores
@@ -125,7 +126,9 @@ class Run:
             if isinstance(x, Tensor):
                 scored = self._scored_buffers.get(name, x)
                 self.kept_weights[name] = scored.to("cpu", copy=True).contiguous()
-        return dict(self.problem.summarise(self.model)) if self.problem.summarise else {}
+        self.model.eval()
+        summary = self.problem.summarise(self.model) if self.problem.summarise else {}
+        return {name: _numbers(name, value).tolist() for name, value in summary.items()}
 
     def stand_in(self, model: nn.Module) -> "Run":
         """This run's passes, for an accelerator to take with a module of its own."""
@@ -139,6 +142,8 @@ class Run:
             return "the optimizer sees the model, sets hooks, or differentiates its gradients"
         if sum(p.requires_grad for p in self._all_params) != len(self.params):
             return "its parameters are frozen or thawed as it trains"
+        if self._modes_may_move_weights:
+            return "a layer has a train() of its own, which may change its weights"
         return "the model has hooks" if any(self._hooks) else None
 
     @contextmanager
@@ -169,6 +174,10 @@ class Run:
             self.model.train()
         self._hooks = [getattr(each, kind) for each in self.model.modules() for kind in _HOOKS]
         self._hooks += [getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS]
+        self._modes_may_move_weights = any(
+            each._parameters and type(each).train is not nn.Module.train
+            for each in self.model.modules()
+        )
         self.params = [p for p in self._all_params if p.requires_grad]
         if not self.params:
             raise ValueError("the model has no parameters to train")
@@ -201,6 +210,7 @@ class Run:
                 f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
             )
             raise TypeError(f"`loss` must return the batch's mean as a tensor, not {found}")
+        loss = loss.float() if loss.element_size() < 4 else loss  # Rates and counts take its type.
         return loss.reshape(()) if loss.dim() else loss
 
     def _scores(self) -> dict[str, Any]:
@@ -219,7 +229,9 @@ class Run:
                 sums = [(self._loss(batch).detach().double() * n, n) for batch, n in pieces]
                 found["loss"] = sum(total for total, _ in sums) / sum(n for _, n in sums)
             for name in {"loss": None, **problem.metrics}:
-                scores[f"{split}_{name}"] = torch.as_tensor(found[name], dtype=torch.float64)
+                scores[f"{split}_{name}"] = score = _numbers(name, found[name])
+                if score.numel() != 1:
+                    raise ValueError(f"the metric {name!r} must be one number, not {score.numel()}")
         for name, measure in problem.series.items():
             scores[name] = torch.as_tensor(measure(self.model), dtype=torch.float64)
         return scores
@@ -237,7 +249,7 @@ class Run:
 
     @contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:
-        """On BatchNorm's statistics, or on the optimizer's random numbers."""
+        """On BatchNorm's statistics, the optimizer's random numbers, or what has been logged."""
         self.feed.sign_of_life()
         kept = [
             (module._buffers, dict(module._buffers))
@@ -247,8 +259,22 @@ class Run:
         for buffers, originals in kept:
             buffers.update({name: x.clone() for name, x in originals.items() if x is not None})
         try:
-            with self.generators.preserved():
+            with self.generators.preserved(), self.logbook.preserved():
                 yield
         finally:
             for buffers, originals in kept:
-                buffers.update(originals)
+                # One that has a new shape is a cache, whose length its module may have noted.
+                buffers.update(
+                    (name, x) for name, x in originals.items() if _are_alike(x, buffers.get(name))
+                )
+
+
+def _are_alike(first: Tensor | None, second: Tensor | None) -> bool:
+    return first is None or second is None or first.shape == second.shape
+
+
+def _numbers(name: str, value: Any) -> Tensor:
+    try:
+        return torch.as_tensor(value, dtype=torch.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name!r} must be a number, not {type(value).__name__}") from error

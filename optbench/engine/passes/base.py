@@ -19,8 +19,8 @@ class FlatWeights:
             if obstacle := run.obstacle_to_other_passes():
                 raise Unfit(obstacle)
         dtype, *others = {p.dtype for p in runs[0].params}
-        if others or dtype.is_complex:
-            raise Unfit("its parameters are complex, or of several types")
+        if others or dtype not in (torch.float32, torch.float64):
+            raise Unfit("its parameters are not all float32, or all float64")
         if len({tuple(p.shape for p in run.params) for run in runs}) > 1:
             raise Unfit("its shapes differ from seed to seed")
         members = working[0].optimizers.members
