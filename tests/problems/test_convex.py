@@ -2,7 +2,8 @@ import io
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+import scipy.optimize
+from scipy.special import expit, logsumexp
 from sklearn.datasets import dump_svmlight_file, load_breast_cancer, load_diabetes, load_iris
 from sklearn.linear_model import LogisticRegression
 
@@ -151,3 +152,19 @@ def test_a_seed_gives_every_optimizer_the_same_noise(lab):
     runs = lab.runs(workload, ["sgd", "two_way_backtracking"], seeds=2)
     first = [(run.seed, train(lab.stack([run]))[0].series["train_loss"].value[0]) for run in runs]
     assert (len(first), len(set(first)), len({loss for _, loss in first})) == (4, 2, 2)
+
+
+def test_the_sharpness_of_a_sparse_problem_is_that_of_its_formula(lab):
+    columns = [1, 1, 1, 1200] * 5
+    lines = "".join(f"{row % 2} {column}:2\n" for row, column in enumerate(columns))
+    lab.upload("sparse", lines, format="libsvm")
+    workload = EXACTLY | {"model": {"name": "binary_logistic", "bias": False}, "l2": 0.01}
+    dataset = {"name": "sparse", "standardize": False, "validation": 0, "test_size": 0}
+    workload |= {"dataset": dataset, "batch_size": "full", "steps": 40, "measure": ["sharpness"]}
+
+    (trained,) = lab.train(workload, [{"name": "sgd", "lr": 1}])
+
+    # Feature 1 is in three quarters of the rows, and a third of those are positive.
+    weight = scipy.optimize.brentq(lambda w: 1.5 * (expit(2 * w) - 1 / 3) + 0.01 * w, -5, 5)
+    curvature = 3 * expit(2 * weight) * expit(-2 * weight) + 0.01
+    assert trained.series["sharpness"].value[-1] == pytest.approx(curvature, rel=1e-5)
