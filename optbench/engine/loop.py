@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optbench.engine.checkpoints.snapshots import Snapshots
 from optbench.engine.environment import is_out_of_memory
@@ -203,7 +204,9 @@ class Run:
         return sum(losses[1:], losses[0])
 
     def _loss(self, batch: Any) -> Tensor:
-        with self.arithmetic():
+        # Attention's fused kernels have no second derivatives.
+        twice = self.spec.configuration.create_graph
+        with self.arithmetic(), sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():
             loss = self.problem.loss(self.model, batch)
         if not (isinstance(loss, Tensor) and loss.numel() == 1):
             found = (

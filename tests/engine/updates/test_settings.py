@@ -106,6 +106,12 @@ def test_lbfgs_at_one_iteration_a_step_solves_rosenbrock(bench):
     assert trained.last.summary["train_loss"] < 1e-8
 
 
+@pytest.mark.filterwarnings("ignore:Using backward")
+def test_adahessian_trains_through_attention(ending):
+    model = {"name": "vit", "layers": 1, "width": 8, "heads": 2}
+    assert ending({"name": "adahessian"}, TINY | {"model": model, "steps": 2}).isfinite().all()
+
+
 def test_a_matrix_method_is_not_adam_on_a_vector(ending):
     workload = {"function": "rosenbrock", "steps": 9}
     adam = {"lr": 0.01, "betas": [0.9, 0.95], "weight_decay": 0}
