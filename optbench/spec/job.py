@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from optbench.spec.catalog.datasets import SHARDS
+from optbench.spec.catalog.plugins import BUNDLE_ID
 from optbench.spec.errors import SpecError, within
 from optbench.spec.fields import (
     Count,
@@ -211,6 +212,8 @@ class JobSpec(Strict):
     """Reuse equal runs that anyone has finished or is training."""
     keep: list[Keepsake] = unwritten([])
     """What each final run stores beside its series."""
+    bundle: Annotated[str, Field(pattern=BUNDLE_ID)] | None = unwritten(None)
+    """The id of the code that was sent with it. `submit --plugin` fills it in."""
     tags: Annotated[list[Text], Field(max_length=32)] = Field(default_factory=list)
     """Words to find the job by."""
     priority: Priority = "normal"

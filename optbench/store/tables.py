@@ -182,7 +182,9 @@ class MarkRow(Table):
     __table_args__ = (Index("marks_by_value", "kind", "value"),)
 
     job_id: Mapped[str] = _belongs_to("jobs.id", primary_key=True)
-    kind: Mapped[Literal["tag", "plugin", "dataset"]] = mapped_column(primary_key=True)
+    kind: Mapped[Literal["tag", "plugin", "plugin_name", "dataset"]] = mapped_column(
+        primary_key=True
+    )
     value: Mapped[str] = mapped_column(primary_key=True)
 
 

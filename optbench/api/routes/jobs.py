@@ -10,7 +10,7 @@ from optbench.results.jobs import Job, Page
 from optbench.spec.catalog.plugins import BUNDLE_ID
 from optbench.spec.errors import within
 from optbench.spec.fields import Text
-from optbench.spec.job import JobSpec, MoreSeeds, require_mapping
+from optbench.spec.job import JobSpec, MoreSeeds, job_spec_of, require_mapping
 from optbench.spec.plan import Plan, make_plan
 from optbench.store.queue import control, submissions
 from optbench.store.reads import jobs
@@ -52,8 +52,8 @@ def submit_job(
 @router.post("/plans", openapi_extra=documented_body(JobSpec))
 def plan_job(document: Document, service: TheService, bundle: BundleId = None) -> Plan:
     """Check a spec and say what it would run, without running it."""
-    document, bundle = submissions.without_bundle(_with(bundle, document))
-    catalog = read_catalog(service.db, bundle=bundle)
+    document = _with(bundle, document)
+    catalog = read_catalog(service.db, bundle=job_spec_of(document).bundle)
     return make_plan(document, catalog, service.settings)[0]
 
 

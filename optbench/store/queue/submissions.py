@@ -1,7 +1,6 @@
 """Accepting a job, and pinning it to a device and to the workers' code."""
 
 import json
-import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,10 +10,9 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from optbench.results.jobs import Job
-from optbench.spec.catalog.plugins import ACCEPTS_CODE, BUNDLE_ID
-from optbench.spec.errors import SpecError
+from optbench.spec.catalog.plugins import ACCEPTS_CODE
 from optbench.spec.fields import digest
-from optbench.spec.job import require_mapping
+from optbench.spec.job import job_spec_of
 from optbench.spec.limits import Limits
 from optbench.spec.plan import Plan, PlannedRun, make_plan
 from optbench.spec.runs import (
@@ -61,13 +59,12 @@ def submit(db: Database, submission: Submission, limits: Limits) -> Job:
         with db.read() as session:
             if earlier := _earlier(session, submission):
                 return describe(session, [earlier])[0]
-    document, bundle = without_bundle(submission.document)
-    if bundle:
+    if bundle := job_spec_of(submission.document).bundle:
         Caller(submission.owner, may_send_code=submission.may_send_code).require_code_right()
     with db.read() as session:
         catalog = catalog_in(session, submission.job_id, bundle)
         catalog.withheld.update(plugin_names_of(session, submission.owner))
-    plan, planned = make_plan(document, catalog, limits)
+    plan, planned = make_plan(submission.document, catalog, limits)
     with db.change_queue() as session:
         job = _earlier(session, submission)
         if job is None:
@@ -75,15 +72,6 @@ def submit(db: Database, submission: Submission, limits: Limits) -> Job:
             job = _new_job(session, submission, plan)
             start(session, job, plan, planned)
         return describe(session, [job])[0]
-
-
-def without_bundle(document: Any) -> tuple[dict[str, Any], str | None]:
-    """A spec, and the bundle that it names, which decides the catalogue that it is read with."""
-    spec = dict(require_mapping(document))
-    bundle = spec.pop("bundle", None)
-    if bundle is not None and not (isinstance(bundle, str) and re.fullmatch(BUNDLE_ID, bundle)):
-        raise SpecError("bundle", "give the id that sending the code answered with")
-    return spec, bundle
 
 
 def start(session: Session, job: JobRow, plan: Plan, planned: Sequence[PlannedRun]) -> None:
@@ -182,7 +170,7 @@ def _new_job(session: Session, submission: Submission, plan: Plan) -> JobRow:
         request_digest=digest(submission.document),
         priority=PRIORITIES.index(plan.spec.priority),
         cache=plan.spec.cache,
-        bundle=without_bundle(submission.document)[1],
+        bundle=plan.spec.bundle,
         state="queued",
         device=None if plan.spec.device == "auto" else plan.spec.device,
         allowed_seconds=plan.spec.time_limit_seconds,

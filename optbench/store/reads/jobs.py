@@ -204,7 +204,6 @@ def _describe(session: Session, job: JobRow, flight: _InFlight, waiting: Waiting
         | {
             "progress": progress,
             "waiting": waiting,
-            "spec": job.spec | {"bundle": job.bundle} if job.bundle else job.spec,
             "tags": job.spec["tags"],
             "priority": PRIORITIES[job.priority],
             "device_seconds": seconds,
