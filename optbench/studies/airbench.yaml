@@ -2,7 +2,7 @@
 #
 # The recipe sums the loss over a batch, and optbench takes the mean, so its rates for SGD are
 # multiplied by 2,000 here. docs/workloads.md lists what else differs. Add your own optimizer
-# as another entry. It needs a GPU: on two cores, one run would take hours.
+# as another entry. It is meant for a GPU.
 name: airbench
 workload:
   model: airbench
