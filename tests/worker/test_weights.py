@@ -33,6 +33,7 @@ class Actor:
 
     def __init__(self, held, outcome, writes):
         self.held, self.outcome, self.writes = held, outcome, writes
+        self.in_memory = []
 
     def send(self, request):
         if isinstance(request, Pause):
@@ -63,7 +64,7 @@ class Lab(Team):
         with Recorder(self.db, renewal, ids, 600, self.stopping) as recorder:
             return Slice(
                 self.service, held, actor, recorder, scratch, self.stopping, lambda: 1
-            ).train([], {})
+            ).train({})
 
     def fetch(self, run):
         return self.http.get(f"/v1/runs/{run.id}/weights")
