@@ -31,7 +31,8 @@ def main() -> int:
                 update = conformance.notes.get("update")
                 slow = conformance.notes.get("not_accelerated", "")
                 update = "lockstep at some steps" if update == "lockstep" and slow else update
-                updates[source, "restarted" if restart else update] += 1
+                if worst.kind != "refused":
+                    updates[source, "restarted" if restart else update] += 1
                 if worst.kind != "equal" or restart or slow:
                     details = worst.detail[:200], restart, slow
                     print(f"{name}: {worst.kind} ({way})", *filter(None, details), flush=True)

@@ -226,3 +226,13 @@ def test_a_spec_for_a_gpu_runs_on_the_device_given_and_keeps_its_weights(here):
     assert ended.returncode == 0, ended.stderr
     saved = here.run("weights", json.loads(ended.stdout)["job"]["id"], here.folder).stdout.split()
     assert [x.item() for file in saved for x in load_file(file).values()] == [2**-10, 4**-10]
+
+
+def test_the_line_that_kept_runs_off_the_fast_path_is_named(here):
+    command = write_spec(here, lr=[0.1, 0.15, 0.2, 0.25, 0.3])
+    edit_plugin(here, 'p -= group["lr"] * torch.rand(()) * p.grad')
+    line = PLUGIN.splitlines().index(" " * 16 + 'p -= group["lr"] * p.grad') + 1
+
+    said = here.run(*command).stderr
+    assert f"lockstep: at step 2, it draws random numbers (mine.py, line {line})" in said
+    assert re.search(r"\d+ of \d+ runs left the fast path", said)
