@@ -59,6 +59,14 @@ def plain(value: Any) -> str:
     return str(value)
 
 
+def _data_facts(workload: ModelWorkload) -> list[str]:
+    return [
+        "augmented" if workload.dataset.augment else "",
+        "" if workload.dataset.standardize else "unscaled",
+        f"l2 {workload.l2:g}" if workload.l2 else "",
+    ]
+
+
 def workload_facts(workload: Workload) -> str:
     """What tells it from another of the same name."""
     if isinstance(workload, FunctionWorkload):
@@ -66,11 +74,10 @@ def workload_facts(workload: Workload) -> str:
         facts = [plain(options), f"from {plain(workload.start)}"]
     else:
         chosen = workload.model if isinstance(workload, ModelWorkload) else workload.problem
-        is_augmented = isinstance(workload, ModelWorkload) and workload.dataset.augment
         facts = [
             plain(chosen.options),
             f"{workload.train_size:,} examples",
-            "augmented" if is_augmented else "",
+            *(_data_facts(workload) if isinstance(workload, ModelWorkload) else []),
             f"batch {workload.batch_size}",
             "" if workload.precision == "float32" else workload.precision,
         ]
