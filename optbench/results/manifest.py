@@ -18,7 +18,7 @@ Environment = dict[str, list[str]]
 class DataRecord(Result):
     name: str
     checksums: dict[str, str]
-    """The SHA-256 of each published file, or `content`: optbench's hash of the arrays."""
+    """The SHA-256 of each published file, or optbench's own hash of the data."""
     upload: DatasetInfo | None = None
     """Where it is a user's own file."""
 

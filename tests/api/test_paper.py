@@ -9,12 +9,17 @@ from zipfile import ZipFile
 import pytest
 from fastapi.testclient import TestClient
 
+from optbench.api.files.paper import to_zip
 from optbench.bundles.bundle import Bundle
-from optbench.store.accounts.users import create_token
+from optbench.results.exports import ExportQuery
+from optbench.spec.catalog.plugins import Plugins, ProblemEntry
+from optbench.spec.catalog.problems import ProblemOutline
+from optbench.spec.metrics import ACCURACY
+from optbench.store.accounts.users import Caller, create_token
 from optbench.store.bundles import keep_snapshot
 from tests.api.made_up import plain_job, plain_loss
 from tests.latex import compile_latex
-from tests.store.team import spec
+from tests.store.team import STEPS, spec
 from tests.store.test_reuse import offering
 
 ENTRIES = [
@@ -100,3 +105,15 @@ def test_code_is_in_it_only_for_those_who_may_read_it(app, service, team):
     assert has_code("other", may_send_code=True)
     assert not has_code("other", is_admin=True)
     assert not has_code("owner", by="cookie", may_send_code=True)
+
+
+def test_a_problem_s_data_is_known_by_what_it_yielded(service, team):
+    outline = ProblemOutline(train_size=100, validation_size=10, test_size=10, metrics=[ACCURACY])
+    problems = Plugins(problems=[ProblemEntry(name="own", source="b", options={}, outline=outline)])
+    slot = team.slot("with a problem", plugins=problems)
+    job = team.submit(spec(workload={"problem": "own", "steps": STEPS}))
+    team.commit(team.claim(slot), inputs={"data": "c0ffee", "env:KEY": "private"})
+    archive = b"".join(to_zip(service, team.job(job), ExportQuery(format="paper"), Caller("")))
+    manifest = ZipFile(io.BytesIO(archive)).read("manifest.json")
+    assert json.loads(manifest)["data"][0]["checksums"] == {"examples": "c0ffee"}
+    assert b"private" not in manifest

@@ -34,6 +34,7 @@ from optbench.results.manifest import (
 from optbench.service import Service
 from optbench.spec.catalog.datasets import DatasetChoice
 from optbench.spec.fields import digest
+from optbench.spec.runs import ProblemWorkload
 from optbench.spec.series import series_info
 from optbench.store.accounts.users import Caller
 from optbench.store.artifacts import upload_key
@@ -42,6 +43,7 @@ from optbench.store.errors import Conflict
 from optbench.store.reads.catalog import read_catalog
 from optbench.store.reads.figures import JobResults, charts_of, read_job_results
 from optbench.store.reads.results import read_results
+from optbench.store.reads.runs import data_hash
 
 _PIECE_BYTES = 2**20
 
@@ -91,11 +93,21 @@ def _pieces(file: IO[bytes]) -> Iterator[bytes]:
 def _manifest(service: Service, job: Job) -> Manifest:
     plan, runs = read_results(service.db, job.id)
     datasets = {each.dataset.name: each.dataset for each in plan.model_workloads}
+    problems = {
+        plan.workloads[run.workload_index].label: run.id
+        for run in runs
+        if isinstance(run.workload, ProblemWorkload) and run.phase == "final"
+    }
+    yielded = [
+        DataRecord(name=label, checksums={"examples": found})
+        for label, run_id in problems.items()
+        if (found := data_hash(service.db, run_id))
+    ]
     return Manifest(
         optbench=version("optbench"),
         job=job.id,
         environment=environment_of(runs),
-        data=[_data_record(service, each) for each in datasets.values()],
+        data=[_data_record(service, each) for each in datasets.values()] + yielded,
         plugins=sorted(
             {
                 each

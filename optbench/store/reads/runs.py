@@ -9,6 +9,7 @@ from pydantic import Field, TypeAdapter
 from sqlalchemy import ColumnElement, Row, Select, String, case, cast, func, select, tuple_
 from sqlalchemy.orm import Session
 
+from optbench.results.inputs import UNSURE
 from optbench.results.jobs import LIVE, JobRun, Page, Run, RunState
 from optbench.results.progress import Points
 from optbench.spec.fields import Strict, Text
@@ -70,6 +71,13 @@ def get_run(db: Database, run_id: str) -> Run:
     if row is None:
         raise NotFound(f"no run has the id {run_id}; list them at /v1/runs")
     return Run.model_validate(_run_fields(row))
+
+
+def data_hash(db: Database, run_id: str) -> str | None:
+    """Of all that its problem's data yielded, where a trainer had time to go through that."""
+    with db.read() as session:
+        inputs = session.scalar(select(RunRow.inputs).where(RunRow.id == int(run_id))) or {}
+    return None if inputs.get("data") == UNSURE else inputs.get("data")
 
 
 def list_runs(db: Database, wanted: RunFilter) -> Page[Run]:

@@ -88,7 +88,7 @@ def test_the_html_export_draws_its_charts_offline(chromium, server, tmp_path):
     report.write_bytes(http.get(f"/v1/jobs/{job['id']}/export?format=html").content)
     with watched(chromium, report.as_uri(), offline=True) as page:
         page.goto(report.as_uri())
-        expect(page.locator(".legend")).to_have_text(["</script>"] * 3)
+        expect(page.locator(".legend")).to_have_text(["</script>"] * 4)
         curve = page.locator("figure").nth(1)
         ticks = curve.locator(".role-axis-label").first
         before = ticks.text_content()

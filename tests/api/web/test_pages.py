@@ -46,7 +46,7 @@ def test_every_link_and_chart_of_a_job_works(browser, job):
     page = browser.get(f"/jobs/{job.id}?workload=1&metric=val_accuracy").text
     addresses = re.findall(r'(?:href|data-source)="(/[^"]*)"', page)
     slow = re.compile("format=(pdf|svg|png|html)|vega")
-    assert sum("/chart?" in each for each in addresses) == 8
+    assert sum("/chart?" in each for each in addresses) == 10
     for address in {html.unescape(each) for each in addresses if not slow.search(each)}:
         assert browser.get(address).status_code == 200, address
 
