@@ -84,4 +84,5 @@ class LM(nn.Module):
         """From tokens [N, tokens] to logits [N, tokens, vocabulary], capped softly."""
         z: Tensor = self.head(self.norm2(self.blocks(self.norm1(self.tokens(text)))))
         z = z.to(torch.promote_types(z.dtype, torch.float32))
-        return z.mul(LOGIT_CAP).mul(z.square().add(LOGIT_CAP**2).rsqrt())
+        capped: Tensor = LOGIT_CAP * z * torch.rsqrt(z.square() + LOGIT_CAP**2)
+        return capped
