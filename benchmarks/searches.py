@@ -36,6 +36,7 @@ CONTESTS = [
     ("autoencoder on digits", THREE_AXES, 8),
     ("mlp on digits", THREE_AXES, 8),
     ("mlp on digits", {"name": "adamw"}, 8),
+    ("mlp on diabetes", {"name": "sgd"}, 8),
     ("mlp on diabetes", FIVE_AXES, 32),
 ]
 JUDGING_SEEDS = 20
@@ -43,8 +44,10 @@ JUDGING_SEEDS = 20
 
 def luck(jobs: int = 200) -> None:
     print(
-        "| workload | axes | budget | false winners | by seeds alone | twice the noise is found "
-        "| gap found 4 in 5 | the same, by 5 searches |\n" + "| --- " * 8 + "|"
+        "| workload | optimizer | axes | budget | false winners | by seeds alone "
+        "| twice the noise is found | gap found 4 in 5 | the same, by 5 searches |\n"
+        + "| --- " * 9
+        + "|"
     )
     for name, entry, budget in CONTESTS:
         twins = Twins.play(entry, WORKLOADS[name], budget, jobs, trained)
@@ -54,7 +57,7 @@ def luck(jobs: int = 200) -> None:
         split = Twins.play(entry, WORKLOADS[name], round(budget / 5), jobs, trained, seeds=1)
         rates = [twins.false_winners(), by_seeds, twins.found(2 * twins.noise)]
         gaps = [gap_found_four_times_in_five(twins), 1.68 * split.noise]
-        cells = [name, len(twins.plan.entries[0].space), budget]
+        cells = [name, entry["name"], len(twins.plan.entries[0].space), budget]
         cells += [*(f"{rate:.1%}" for rate in rates), *(f"{gap:.2g}" for gap in gaps)]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 

@@ -50,7 +50,7 @@ def coverage(found: list[Ratio], truth: float) -> float:
     return float(np.mean([(low or 0) <= truth <= (high or math.inf) for low, high in ends]))
 
 
-def main(jobs: int = 400) -> None:
+def main(jobs: int = 200) -> None:
     print("| loss | noise | truth | median error | within 10% | interval covers |")
     print("| --- " * 6 + "|")
     for law, noise in [("power law", 0.002), ("power law", 0.01), ("exponential", 0.02)]:

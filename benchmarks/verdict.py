@@ -150,7 +150,7 @@ ONE_BETTER = {
 }
 
 
-def main(jobs: int = 4000) -> None:
+def main(jobs: int = 1000) -> None:
     for title, rate, scenarios in [
         ("false winners", false_winners, EQUALLY_GOOD),
         ("true gaps found", gaps_found, ONE_BETTER),
@@ -162,7 +162,7 @@ def main(jobs: int = 4000) -> None:
     print("\n| axes | budget | depth | false winners | twice the noise is found | four times |")
     print("| --- " * 6 + "|")
     for bowl in BOWLS:
-        twins = searched_bowl(*bowl, jobs // 4)
+        twins = searched_bowl(*bowl, jobs * 2 // 5)
         rates = [twins.false_winners(), *(twins.found(times * twins.noise) for times in (2, 4))]
         cells = [*map(str, bowl), *(f"{rate:.1%}" for rate in rates)]
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from optbench.cli.commands import admin, files, jobs, local, papers, tokens
+from optbench.cli.commands import admin, files, jobs, local, papers, tokens, verdicts
 from optbench.cli.exits import exit_statuses
 
 # Python's 700 make it look for garbage hundreds of times while the libraries are imported.
@@ -22,6 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(local.app)
+app.add_typer(verdicts.app)
 app.add_typer(jobs.app)
 app.add_typer(files.app)
 app.add_typer(papers.app)

@@ -13,11 +13,11 @@ from optbench.results.comparison import Comparison, Finding, WorkloadComparison
 from optbench.terminal import printable
 
 
-def print_comparison(console: Console, comparison: Comparison) -> None:
+def print_comparison(console: Console, comparison: Comparison, *summaries: Section) -> None:
     """The verdict comes last, where the eye is when the output stops."""
     blocks = [block for each in comparison.workloads for block in _workload(each, comparison.tuned)]
     if len(comparison.workloads) > 1:
-        blocks += _tables(*sections.across(comparison).values())
+        blocks += _tables(*sections.across(comparison).values(), *summaries)
         blocks.append(_text(comparison.verdict, "bold"))
     for block in blocks:
         console.print()

@@ -19,7 +19,7 @@ from optbench.client.files import (
     upload_format,
 )
 from optbench.client.jobs import Job
-from optbench.client.results import Items, Leaderboard, Series
+from optbench.client.results import Comparison, Items, Leaderboard, Series
 from optbench.results.admin import Period, Usage
 from optbench.results.catalog import Listing, SentBundle
 from optbench.results.fleet import Queue, Worker
@@ -107,6 +107,13 @@ class Client:
             Page[Job], route("jobs"), limit, state=state, owner=owner, tag=tag, name=name
         )
         return Items(found)
+
+    def compare(
+        self, *job_ids: str, metric: str | None = None, baseline: str | None = None
+    ) -> Comparison:
+        """One verdict over several finished jobs, as if they had been one."""
+        asked = {"job": list(job_ids), "metric": metric, "baseline": baseline}
+        return self._server.get(Comparison, route("comparison"), **asked)
 
     def run(self, run_id: str) -> Run:
         return self._server.get(Run, route("runs", run_id))

@@ -129,6 +129,16 @@ def test_a_misspelled_filter_is_refused_and_not_ignored(http, done, path, meant)
     assert f"did you mean {meant!r}" in refused.json()["detail"]
 
 
+def test_finished_jobs_are_compared_as_one_and_a_live_one_is_refused(http, team, done):
+    other = http.post("/v1/jobs", json=spec(optimizers=["adamw"], seeds=2)).json()
+    both = {"job": [done["id"], other["id"][:8]]}
+    assert http.get("/v1/comparison", params=both).status_code == 409
+    team.drain(team.slot())
+    [workload] = http.get("/v1/comparison", params=both).json()["workloads"]
+    assert (len(workload["ranking"]), workload["pairs"][0]["seeds"]) == (2, [0, 1])
+    http.delete(f"/v1/jobs/{other['id']}")
+
+
 def test_curves_of_a_misspelled_series_are_refused_and_not_empty(http, done):
     refused = http.get(f"/v1/jobs/{done['id']}/curves?series=trainloss")
     assert refused.status_code == 404

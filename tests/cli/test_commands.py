@@ -55,6 +55,15 @@ def test_a_job_is_listed_and_shown_by_a_short_id(team, report):
     assert "9.537e-07" in shown
 
 
+def test_jobs_are_compared_with_no_spec(team, report):
+    (team.folder / "more.yaml").write_text(
+        SPEC.replace("sgd,", "sgd, label: slow,").replace("0.25", "0.1").replace("paper", "y")
+    )
+    other = team.run("submit", team.folder / "more.yaml", "--wait", "--json").stdout
+    printed = team.run("compare", report["job"]["id"], json.loads(other)["job"]["id"]).stdout
+    assert "sgd beats slow and adam in training loss" in printed
+
+
 def test_an_export_with_no_file_goes_to_stdout(team, report):
     lines = team.run("export", report["job"]["id"], "--format", "csv", "--series", "lr").stdout
     assert len(lines.splitlines()) == 1 + 2 * 10

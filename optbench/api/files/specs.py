@@ -17,15 +17,15 @@ def to_yaml(spec: dict[str, Any]) -> str:
     """Of a spec with every default filled in."""
     given = {key: value for key, value in spec.items() if value is not None}
     given["optimizers"] = [{"name": None, "label": None} | entry for entry in spec["optimizers"]]
-    return _dumped(given)
+    return plain_yaml(given)
 
 
 def as_written(text: str | None, filled: dict[str, Any]) -> str:
     """What to edit. No label or default may be written in: it would outlast a change of name."""
     if text is None:
-        return _OLD + _dumped(_without_usual_labels(filled))
+        return _OLD + plain_yaml(_without_usual_labels(filled))
     is_from_a_program = "\n" not in text.strip()
-    return _dumped(read_document(text.encode())) if is_from_a_program else text
+    return plain_yaml(read_document(text.encode())) if is_from_a_program else text
 
 
 def _without_usual_labels(spec: dict[str, Any]) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def _without_usual_labels(spec: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _dumped(document: dict[str, Any]) -> str:
+def plain_yaml(document: dict[str, Any]) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style, yaml.width = None, 96
     yaml.representer.sort_base_mapping_type_on_output = False

@@ -40,9 +40,10 @@ def export(
     metric: Annotated[str | None, _option("What is compared.")] = None,
     baseline: Annotated[str | None, _option("What tables compare each entry with.")] = None,
     chart: Annotated[
-        str | None, _option("curves, layers, sensitivity, tuning, boxes, paths or profiles.")
+        str | None,
+        _option("curves, layers, sensitivity, tuning, boxes, paths, profiles, transfer or gaps."),
     ] = None,
-    x: Annotated[str | None, _option("steps, epochs, tokens or passes.")] = None,
+    x: Annotated[str | None, _option("steps, epochs, tokens, passes or seconds.")] = None,
     configs: Annotated[str | None, _option("In a chart: best or all.")] = None,
     config: Annotated[str | None, _option("In a chart: those named so, as lr=0.003.")] = None,
     scale: Annotated[str | None, _option("Of the vertical axis: auto, linear or log.")] = None,
