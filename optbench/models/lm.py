@@ -66,7 +66,9 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(self.norm1(x))
-        return x.add(self.down(F.relu(self.up(self.norm2(x))).square()))
+        widened: Tensor = F.relu(self.up(self.norm2(x)))
+        out: Tensor = x + self.down(widened.square())
+        return out
 
 
 class LM(nn.Module):
