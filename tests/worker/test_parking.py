@@ -1,6 +1,8 @@
 """A run that no checkpoint can hold starts again, and then waits in its trainer's memory."""
 
-from tests.worker.rig import spec
+from tests.servers import finished
+from tests.worker.cluster import slot_of
+from tests.worker.rig import STEPS, spec
 
 HIDDEN = spec(rates=[0.01], fault="hidden_state")
 PARKED = "SELECT id FROM runs WHERE parked_on IS NOT NULL"
@@ -29,5 +31,35 @@ def test_its_worker_may_leave_and_another_then_starts_it_again(rig, worker):
     worker.terminate()
     assert worker.wait(20) == 0
     rig.only_worker()
+
+    rig.assert_unharmed(job, HIDDEN)
+
+
+def test_cancel_stops_it_and_a_retry_ends_as_if_undisturbed(rig, worker):
+    job = rig.crawling(HIDDEN)
+    parked(rig, job)
+
+    rig.post(f"/jobs/{job['id']}/cancel")
+    assert rig.wait_until(job, lambda run: run.lease_id is None).steps < STEPS
+    rig.post(f"/jobs/{job['id']}/retry")
+
+    rig.assert_unharmed(job, HIDDEN)
+
+
+def test_a_time_limit_stops_it(rig, worker):
+    rig.undisturbed(HIDDEN)  # so that the trainer has nothing left to load
+    job = finished(rig.http, rig.crawling(HIDDEN | {"time_limit": "3s"}))
+
+    (run,) = rig.runs(job)
+    assert (run["stop_reason"], "restarted" in run["environment"]) == ("time_limit", True)
+
+
+def test_a_drain_stops_it_and_it_goes_on_afterwards(rig, worker):
+    job, name = rig.crawling(HIDDEN), slot_of(worker).partition("/")[0]
+    parked(rig, job)
+
+    drained = rig.deployment.run("drain", name, url=rig.deployment.url, token=rig.token)
+    assert ("drained" in drained.stdout, rig.progress(job).lease_id) == (True, None)
+    rig.http.delete(f"/v1/workers/{name}/drain").raise_for_status()
 
     rig.assert_unharmed(job, HIDDEN)
