@@ -29,7 +29,7 @@ from optbench.engine.timing import time_passes
 from optbench.engine.training import Training
 from optbench.engine.updates.stacked import unstack
 from optbench.engine.widths import Footprint, TooWide, footprint_of, widest
-from optbench.plugins.globals import shared_state
+from optbench.plugins.globals import claim_weights, shared_state
 from optbench.results.progress import RunProgress
 from optbench.spec.fields import digest
 from optbench.spec.runs import FunctionWorkload, RunSpec
@@ -173,11 +173,14 @@ class Stack:
         for row, run in enumerate(runs):
             if run.failure:
                 self.training.ledger.end(row, run.failure)
-        self._shared = shared_state() if self._needs_proof else {}
+        self._shared = shared_state(self._problem) if self._needs_proof else {}
 
     def _run(self, row: int) -> Run:
         plugins = self._resources.plugins
         run = Run(self._specs[row], self._problem, self._feed, self._device, plugins)
+        if self._needs_proof and not claim_weights(run.params):
+            why = "its model holds weights that were made only once, which runs would share"
+            raise Restart(range(len(self._specs)), why)
         if self._saved and not run.failure:
             restore_run(run, row, self._saved[row])
         return run
@@ -277,8 +280,8 @@ class Stack:
 
     def _report(self) -> list[RunProgress]:
         if self._needs_proof:
-            now = shared_state()
-            if changed := [name for name in self._shared if now.get(name) != self._shared[name]]:
+            now = shared_state(self._problem)
+            if changed := [at[0] for at, mark in self._shared.items() if now.get(at) != mark]:
                 why = f"its plugin keeps state in {changed[0]}, which runs would share"
                 self._resources.renew_plugins()
                 raise Restart(range(len(self._specs)), why)

@@ -7,9 +7,12 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector, parametrizations
 
+from optbench.engine.checkpoints.states import Restart
 from optbench.engine.optimizers.roles import roles_of
+from optbench.engine.stack import Stack
 from optbench.plugins import Registry
 from tests.engine import published
+from tests.engine.stacks import weights_of
 from tests.engine.updates.bench import Bench, assert_identical
 
 RATES = [0.05, 0.1, 0.2]
@@ -61,6 +64,17 @@ def test_a_model_trains_as_in_its_own_loop_also_through_a_checkpoint(bench, habi
         assert trained.last.outcome.state == "succeeded", trained.last.outcome.error
         torch.testing.assert_close(trained.weights, own_loop(habit, lr))
         assert trained.series["lr"] == pytest.approx([lr] * STEPS)
+
+
+@pytest.mark.parametrize("habit", ["annealed loss", "global step", "one backbone", "one start"])
+def test_runs_that_would_share_their_problems_state_train_apart(bench, habit):
+    runs = runs_of(bench, habit)
+    with pytest.raises(Restart, match="share"):
+        bench.train(runs)
+
+    for run, lr in zip(runs[:2], RATES, strict=False):
+        [*(stack := Stack([run], "cpu", bench.resources, 1, is_parked=True)).train(lambda: False)]
+        torch.testing.assert_close(weights_of(stack)[0], own_loop(habit, lr))
 
 
 def test_a_scheduler_and_an_average_inside_an_optimizer_are_resumed(bench):
