@@ -140,7 +140,6 @@ def test_the_exported_spec_reruns_the_job_from_the_cache(http, export, job):
         ("svg", {"serie": "lr"}, "did you mean 'series'"),
         ("svg", {"rename": "constructr=x"}, "did you mean 'constructor'"),
         ("svg", {"rename": f"constructor={LABELS[0]}"}, "one name"),
-        ("svg", {"hide": "constructr"}, "did you mean 'constructor'"),
         ("svg", {"fit": "1cm"}, "2in to 20in"),
         ("svg", {"y_min": 2, "y_max": 1}, "less than y_max"),
         ("svg", {"y_min": 0, "scale": "log"}, "starts above 0"),

@@ -65,7 +65,8 @@ def assemble(panels: Iterable[Panel], query: ChartQuery) -> dict[str, Any]:
     figure = views[0]
     if len(views) > 1:
         for view, panel in zip(views, drawn, strict=True):
-            view["title"] = {"text": panel.title, "limit": query.width}
+            # Without the space, Vega fails on a title such as "constructor".
+            view["title"] = {"text": f"{panel.title} ", "limit": query.width}
         figure = {
             "concat": views,
             "columns": 2 if len(views) == 4 else 3,

@@ -92,7 +92,7 @@ def printed(spec: Spec, sheet: Sheet, entries: Sequence[str]) -> Spec:
 def rows_of(printed_spec: Spec) -> Iterator[Row]:
     """The data behind each mark of an entry, with the kind of the mark."""
     for view in printed_spec["vconcat"][0]["concat"]:
-        panel = {"panel": view["title"]["text"]} if "title" in view else {}
+        panel = {"panel": view["title"]["text"].rstrip()} if "title" in view else {}
         for layer in (each for each in view["layer"] if _colours(each) and "name" in each["data"]):
             kind = _KINDS.get(layer["mark"]["type"], layer["mark"]["type"])
             if layer["mark"].get("filled") is False:

@@ -115,7 +115,7 @@ window.charts = (() => {
 
     /** Of several panels a page shows one, and has their titles in a menu. */
     #onePanel({ concat = [], columns, spacing, resolve, ...spec }) {
-      const names = concat.map(({ title }) => title.text);
+      const names = concat.map(({ title }) => title.text.trim());
       const titles = names.map((name, at) => (names.indexOf(name) === at ? name : `${name} (${at + 1})`));
       const menu = this.figure.querySelector(".panels");
       if (String(titles) !== String([...menu.options].map(({ value }) => value))) {
