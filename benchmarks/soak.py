@@ -31,6 +31,11 @@ SETTINGS = {"slice_seconds": 0.4, "lease_seconds": 2, "stall_seconds": 3, "max_s
 DIGITS = {"model": {"name": "mlp", "hidden": [64]}, "dataset": "digits"}
 PLUGIN = "--plugin", Path(__file__).parent / "training" / "plugin.py"
 SPECS = [
+    {
+        "workload": {"model": "own_cnn", "dataset": "digits", "batch_size": 16, "steps": 150},
+        "optimizers": ["OwnAdam"],
+    },
+    {"workload": DIGITS | {"model": "own_mlp", "steps": 600}, "optimizers": ["OwnMuon"]},
     {"workload": DIGITS | {"steps": 1500}, "optimizers": ["adam", "autosgm", "backtracking"]},
     {
         "workload": {"function": "rosenbrock", "steps": 3000},
@@ -41,11 +46,6 @@ SPECS = [
         "optimizers": [{"name": "sgd", "momentum": 0.9, "lr": {"log_uniform": [0.001, 0.1]}}],
         "tune": {"budget": 3},
     },
-    {
-        "workload": {"model": "own_cnn", "dataset": "digits", "batch_size": 16, "steps": 150},
-        "optimizers": ["OwnAdam"],
-    },
-    {"workload": DIGITS | {"model": "own_mlp", "steps": 600}, "optimizers": ["OwnMuon"]},
 ]
 
 
