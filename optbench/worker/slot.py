@@ -30,6 +30,8 @@ from optbench.worker.recorder import Recorder
 from optbench.worker.slice import DamagedCheckpoints, Slice, position_of
 from optbench.worker.trainer import Trainer, TrainerDied
 
+RIVAL_SECONDS = 0.5
+
 log = logging.getLogger(__name__)
 
 
@@ -150,6 +152,10 @@ class Slot:
                 return self._attempt_on(self.trainer, held, None, inventory, recorder)
             if (origin := reuse.origin_of(self.service.db, held.fence)) is None:
                 return Failed("blameless", "Their job was deleted.")
+            # A terminal has nothing else to train, so it waits to see what the other run reads.
+            if self.presence.identity.only_job and reuse.has_rival(self.service.db, held.fence):
+                self.stopping.wait(RIVAL_SECONDS)
+                return Failed("blameless", "An equal run is in its first slice.")
             with self._trainer_for(held, origin.bundle) as trainer:
                 return self._attempt_on(trainer, held, origin, inventory, recorder)
         except NotFound as lost_bundle:

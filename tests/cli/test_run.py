@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from tests.servers import wait_for
 
 PLUGIN = """
-import os
+import posix
 import time
 import torch
 
@@ -27,7 +27,8 @@ class Descent(torch.optim.Optimizer):
             if group["diary"]:
                 with open(group["diary"], "a") as diary:
                     diary.write(".")
-                    lingers = diary.tell() > 150 and os.path.exists(diary.name + "-linger")
+                    # Unseen, or this file would be an input, and its going would restart the run.
+                    lingers = diary.tell() > 150 and posix.access(diary.name + "-linger", 0)
                 time.sleep(0.2 if lingers else 0.005)
 """
 STEPS = 300

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, case, delete, exists, func, insert, select, tr
 from sqlalchemy.orm import Session
 
 from optbench.results.inputs import still_hold
-from optbench.results.jobs import LIVE, RunState
+from optbench.results.jobs import RunState
 from optbench.spec.axes.grids import describe
 from optbench.spec.catalog.optimizers import stack_family
 from optbench.spec.fields import digest
@@ -110,11 +110,6 @@ def stands_in(run: Any, fingerprint: Any) -> Any:
     return is_whole | ((run.state != "failed") & (run.fingerprint == fingerprint))
 
 
-def can_be_checked(run: Any) -> Any:
-    """Whether a plugin's run has said all that it read. One that is in training may read more."""
-    return run.inputs.is_not(None) & run.state.not_in(LIVE)
-
-
 def _link(
     session: Session,
     job: JobRow,
@@ -182,7 +177,7 @@ def _in_cache(
     query = (
         select(RunRow.key, RunRow.id, RunRow.state, RunRow.inputs)
         .where(stands_in(RunRow, job.fingerprint))
-        .where(true() if present is None else can_be_checked(RunRow))
+        .where(true() if present is None else RunRow.inputs.is_not(None))
         .order_by(case((RunRow.state.in_(FINISHED), None), else_=RunRow.steps).nulls_last())
         .order_by(RunRow.id)
     )

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, aliased
 from optbench.results.inputs import still_hold
 from optbench.store.database import Database, batches
 from optbench.store.queue.job_state import settle
-from optbench.store.queue.links import can_be_checked, relink, stands_in
+from optbench.store.queue.links import relink, stands_in
 from optbench.store.queue.release import releasing
 from optbench.store.tables import IS_LIVE, IS_OPEN, IS_QUEUED, JobRow, LeaseRow, LinkRow, RunRow
 
@@ -29,6 +29,18 @@ def origin_of(db: Database, fence: int) -> Origin | None:
             return None
         earlier = _earlier(session, RunRow.lease_id == fence)
         return Origin(job.id, job.bundle, {name for _, inputs in earlier for name in inputs})
+
+
+def has_rival(db: Database, fence: int) -> bool:
+    """Whether an older lease trains a run equal to one of this lease's, which its job may reuse."""
+    rival = aliased(RunRow)
+    is_equal = (rival.key == RunRow.key) & (rival.lease_id < fence) & rival.inputs.is_(None)
+    query = select(RunRow.id).join(rival, is_equal).join(LinkRow, LinkRow.run_id == RunRow.id)
+    query = query.join(JobRow).where(
+        RunRow.lease_id == fence, RunRow.saved_steps == 0, JobRow.cache
+    )
+    with db.read() as session:
+        return session.scalar(query.limit(1)) is not None
 
 
 def reuse(db: Database, fence: int, present: Mapping[str, str]) -> bool:
@@ -62,5 +74,5 @@ def _earlier(session: Session, *which: Any) -> Iterable[Any]:
         .join(RunRow)
         .join(earlier, earlier.key == RunRow.key)
         .where(IS_OPEN, IS_LIVE, JobRow.cache, RunRow.saved_steps == 0, *which)
-        .where(can_be_checked(earlier), stands_in(earlier, JobRow.fingerprint))
+        .where(earlier.inputs.is_not(None), stands_in(earlier, JobRow.fingerprint))
     )
