@@ -26,7 +26,7 @@ def worst_error(stack: Stack, model: nn.Module, loss: Callable[..., Tensor]) -> 
     [*stack.train(lambda: True)]
     training, params, errors = stack.training, [*model.parameters()], []
     for _ in range(COMPARED_STEPS):
-        stepper, weights = training.stepper, training.stepper.weights()
+        stepper, weights = training.stepper, training.stepper.weights().clone()
         losses = stepper.differentiate(training.done)["train_loss"]
         for row, run in enumerate(training.runs):
             nn.utils.vector_to_parameters(weights[row].clone(), params)

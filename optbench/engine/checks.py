@@ -50,6 +50,7 @@ class CheckedStepper:
         except Unfit as unfit:  # The next accelerator can still have its turn.
             raise Disagreement(self.notes["passes"], str(unfit)) from unfit
         for row, twin in self._twins.items():
+            twin.feed.sign_of_life()
             with torch.no_grad():
                 torch._foreach_copy_([*twin.params], objective.views(objective.weights[row]))
             with twin.guarded():
@@ -75,6 +76,7 @@ class CheckedStepper:
             return self._fast.update(loss)
         losses, step = loss.clone(), self._fast.update(loss)
         for row, twin in [*self._twins.items()]:
+            twin.feed.sign_of_life()
             start = flat(twin.params)
             with twin.guarded():
                 twin.update(losses[row])
@@ -121,5 +123,6 @@ def _sign(value: Any) -> Any:
 
 def _agree(expected: Tensor, found: Tensor, tolerance: float, slack: Tensor | float = 0) -> bool:
     """One that has diverged need only have diverged in both."""
-    size, error = expected.double().norm(), (found.double() - expected.double()).norm()
+    kind = torch.promote_types(expected.dtype, torch.float32)
+    size, error = expected.to(kind).norm(), (found.to(kind) - expected.to(kind)).norm()
     return bool(error <= tolerance * size + slack or not (size.isfinite() or error.isfinite()))

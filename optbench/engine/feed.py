@@ -16,7 +16,7 @@ from torch.utils.data import TensorDataset
 from optbench.engine.loaders import Loader, Request
 from optbench.engine.order import Order
 from optbench.problems.contract import Problem
-from optbench.problems.examples import DeviceDataset
+from optbench.problems.examples import Batch, DeviceDataset
 from optbench.spec.metrics import Split
 from optbench.spec.runs import BatchedWorkload, FunctionWorkload, ProblemWorkload, Workload
 
@@ -176,6 +176,8 @@ class Feed:
         """A plugin may change its batch in place, and the next pass must not notice."""
         if not self._may_be_changed:
             return batch
+        if type(batch) is Batch:  # by far the commonest, and a tenth of a small step by `tree_map`
+            return Batch(batch.inputs.clone(), batch.targets.clone())
         return tree_map(lambda x: x.clone() if isinstance(x, Tensor) else deepcopy(x), batch)
 
 

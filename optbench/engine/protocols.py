@@ -63,7 +63,7 @@ class Stepper(Protocol):
     def update(self, loss: Tensor) -> Step: ...
 
     def weights(self) -> Tensor:
-        """A copy of the trained parameters, [runs, parameters]."""
+        """The trained parameters, [runs, parameters]. The next step may overwrite them."""
 
     def layer_rates(self) -> Iterator[Logged]:
         """The rates last applied to each layer, for the runs in which they differ."""

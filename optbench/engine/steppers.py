@@ -93,7 +93,7 @@ class FastStepper:
         return {"train_loss": loss, "grad_norm": torch.linalg.vector_norm(objective.grads, dim=1)}
 
     def weights(self) -> Tensor:
-        return self.objective.weights.clone()
+        return self.objective.weights
 
     def evaluate(self, rows: list[int], final: bool) -> dict[int, dict[str, Any]]:
         with self._update.evaluating():

@@ -33,13 +33,15 @@ class Training:
         self._refused, self._budget = refused, workload.steps
         self._thinning = max(CLOSEST_THINNED_POINTS, self._budget // MOST_THINNED_POINTS)
         self._may_log = any(run.spec.is_own for run in runs)
-        self._coordinates: tuple[str, ...] = ()
+        self._coordinates: dict[str, Tensor] = {}
         self._eval_every, self._grad_tol = workload.eval_every, -math.inf
         precision: type[np.floating[Any]] = np.float64
         if isinstance(workload, FunctionWorkload):
             self._grad_tol = workload.grad_tol if workload.is_exact else -math.inf
             if len(workload.start) <= MOST_TRACED_DIMENSIONS:
-                self._coordinates = tuple(f"point/{place}" for place in range(len(workload.start)))
+                self._points = torch.zeros(len(runs), len(workload.start), dtype=torch.float64)
+                columns = enumerate(self._points.unbind(1))
+                self._coordinates = {f"point/{place}": column for place, column in columns}
         elif workload.precision != "float64":
             precision = np.float32
         self._measure_every = self._eval_every if workload.measure else 0
@@ -51,7 +53,9 @@ class Training:
         """On a GPU a step reads nothing back, unless the update does."""
         ledger, step_number = self.ledger, self.done + 1
         is_thinned_step = step_number % self._thinning == 0 or step_number == 1
-        start = self.stepper.weights() if is_thinned_step or self._coordinates else None
+        start = self.stepper.weights().clone() if is_thinned_step else None
+        if self._coordinates:
+            self._points.copy_(self.stepper.weights())
         readings = self._differentiate()
         loss = readings["train_loss"]
         if self._grad_tol >= 0:
@@ -59,14 +63,13 @@ class Training:
         step = self.stepper.update(loss)
         if step.stopped:
             self._end_stopped(step, loss.tolist())
-        traced = zip(self._coordinates, start.unbind(1), strict=True) if self._coordinates else ()  # type: ignore[union-attr]
-        ledger.add_step(readings | dict(traced) | _readings_of(step))
+        ledger.add_step(readings | self._coordinates | _readings_of(step))
         if loss.is_cpu or step.stopped:
             losses = loss.tolist()
             if not math.isfinite(sum(map(losses.__getitem__, ledger.live))):
                 ledger.read_back()
         self.done = step_number
-        if is_thinned_step and start is not None:
+        if start is not None:
             self._log_rates(start, readings["grad_norm"])
         if self._measure_every and (
             self.done % self._measure_every == 0 or self.done == self._budget
@@ -106,7 +109,7 @@ class Training:
             self.ledger.add_logged(self.done, logged)
 
     def _log_sharpness(self) -> None:
-        weights = self.stepper.weights()
+        weights = self.stepper.weights().clone()
         for row in self.ledger.live:
             value = weights.new_full((1, 1), sharpness(self.runs[row], weights[row]))
             self.ledger.add_logged(self.done, Logged(("sharpness",), (row,), value))

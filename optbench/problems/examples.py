@@ -14,6 +14,9 @@ from optbench.datasets import Data, Split
 from optbench.spec.catalog.models import DataShape
 from optbench.spec.runs import ModelWorkload
 
+# Inputs of up to this size are standardised once, which saves a small step three operations.
+FEW_NUMBERS = 2**20
+
 
 class DeviceDataset(Dataset[Any]):
     """Like torch's TensorDataset. A subclass may transform what it holds, in several variants."""
@@ -22,7 +25,8 @@ class DeviceDataset(Dataset[Any]):
     """How many forms an example has to be drawn from; 0 where it has just the one."""
 
     def __init__(self, *tensors: Tensor) -> None:
-        self.tensors, self.device = tensors, tensors[0].device
+        self.tensors: tuple[Tensor, ...] = tensors
+        self.device = tensors[0].device
 
     def __len__(self) -> int:
         return len(self.tensors[0])
@@ -55,6 +59,8 @@ class Examples(DeviceDataset):
         super().__init__(*stored)
         self._dtype, self._moments, self._cropper = dtype, moments, cropper
         self.variants = cropper.choices if cropper else 0
+        if moments and not cropper and stored.inputs.numel() <= FEW_NUMBERS:
+            self.tensors, self._moments = self.take(slice(None)), None
 
     def take(self, rows: Tensor | slice, variants: Tensor | None = None) -> Batch:
         inputs, targets = super().take(rows)

@@ -41,7 +41,7 @@ def stack_of(runs, device="cpu", checkpoints=(), accelerated=True):
 
 
 def weights_of(stack):
-    return stack.training.stepper.weights()
+    return stack.training.stepper.weights().clone()
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """A chain's passes on a CPU, by its own kernels and without autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -58,8 +58,15 @@ class RecordedPasses:
         self._recordings: dict[tuple[int, ...], Recording] = {}
 
     def outputs(self, inputs: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-        """Not kept: a line search's trials come in every width, and each would hold its memory."""
-        return Recording(self._links, inputs, [*map(Node, parameters)]).forward(inputs).value
+        """Only evaluations are kept: a line search's trials come in every width."""
+
+        def record() -> Recording:
+            return Recording(self._links, inputs, [*map(Node, parameters)])
+
+        weights = self._stack[0]
+        is_evaluation = parameters[0].data_ptr() == weights.data_ptr()
+        key = (0, len(parameters[0]), *inputs.shape)
+        return (self._kept(key, record) if is_evaluation else record()).forward(inputs).value
 
     def differentiate(self, batch: Batch, rows: slice | None) -> Tensor:
         """Fill the gradients of every run, or of the one in `rows`, and return the losses."""
@@ -72,14 +79,19 @@ class RecordedPasses:
         return loss
 
     def _pass(self, batch: Batch, weights: Tensor, grads: Tensor) -> Tensor:
-        if self._threads != torch.get_num_threads():  # among which a recording divides its work
-            self._threads, self._recordings = torch.get_num_threads(), {}
-        key = (weights.data_ptr(), *batch.inputs.shape)
-        if key not in self._recordings:
+        def record() -> Recording:
             parameters = [*map(Node, self._views(weights), self._views(grads))]
-            self._recordings[key] = Recording(self._links, batch.inputs, parameters)
-        recording = self._recordings[key]
+            return Recording(self._links, batch.inputs, parameters)
+
+        recording = self._kept((weights.data_ptr(), *batch.inputs.shape), record)
         outputs = recording.forward(batch.inputs)
         loss = mean_losses(self._loss, outputs.value, batch, outputs.grad)
         recording.backward()
         return loss
+
+    def _kept(self, key: tuple[int, ...], record: Callable[[], Recording]) -> Recording:
+        if self._threads != torch.get_num_threads():  # among which a recording divides its work
+            self._threads, self._recordings = torch.get_num_threads(), {}
+        if key not in self._recordings:
+            self._recordings[key] = record()
+        return self._recordings[key]
