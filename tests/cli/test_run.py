@@ -8,6 +8,7 @@ import signal
 import pytest
 from safetensors.numpy import load_file
 
+from optbench.engine.checkpoints.proofs import PROVED_STEPS
 from tests.servers import wait_for
 
 PLUGIN = """
@@ -156,7 +157,7 @@ def interrupt_and_resume(here, sign, **settings):
 
 def test_ctrl_c_loses_no_step_and_the_same_command_goes_on(here):
     process, steps = interrupt_and_resume(here, signal.SIGINT)
-    assert (process.returncode, steps) == (130, STEPS)
+    assert (process.returncode, steps) == (130, STEPS + PROVED_STEPS)
     assert "The same command goes on" in process.log.read_text()
 
 
