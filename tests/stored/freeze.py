@@ -16,7 +16,7 @@ from alembic.script import ScriptDirectory
 from optbench import migrations
 from tests.servers import Deployment, Postgres, finished, postgres_program
 
-TABLE = "x,label\n" + "".join(f"{row},{row > 19}\n" for row in range(40))
+TABLE = "x,label\n" + "".join(f"{row / 7},{row > 19}\n" for row in range(40))
 SPECS = [
     {
         "name": "tuned",
