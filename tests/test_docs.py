@@ -53,7 +53,7 @@ def test_the_tutorial_can_be_followed(tmp_path):
     (tmp_path / "first.yaml").write_text(blocks(page, "yaml")[0])
     (tmp_path / "example.py").write_text(blocks(page, "python")[0])
     with Deployment(tmp_path) as deployment:
-        assert "10 seeds" in shell("\n".join(commands), deployment)
+        assert "10 fresh seeds" in shell("\n".join(commands), deployment)
         assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
         assert "\\toprule" in (tmp_path / "table.tex").read_text()
         assert serve == "optbench serve\n"

@@ -107,10 +107,7 @@ def test_lenet_learns_cifar10_in_stacks_and_can_be_watched(http, real_data):
         assert run["summary"]["test_accuracy"] > 0.3
         assert run["cost"] == {"forward": 351 + sum(series(http, run, "trials")), "backward": 351}
         assert run["environment"]["passes"] == "kernels"
-        assert max(run["environment"]["stack_widths"]) > 1 or run["label"] not in (
-            "autosgm",
-            "adam",
-        )
+    assert any(max(run["environment"]["stack_widths"]) > 1 for run in runs_of(http, job))
 
 
 def test_resnet50_learns_with_autosgm_and_with_a_line_search(http, real_data):

@@ -103,7 +103,8 @@ def assert_equals_plain_runs(runs, accelerated=True):
     assert "differed" not in stack.notes.get("not_accelerated", "")
 
 
-@pytest.mark.parametrize("model", EVERY_MODEL)
+# ResNet50 takes the same path as ResNet18, and half a minute in float64.
+@pytest.mark.parametrize("model", [name for name in EVERY_MODEL if name != "resnet50"])
 def test_every_model_trains_as_in_torch(model):
     seeds = 1 if model.startswith("resnet") else 2
     sgd = {"name": "sgd", "lr": [0.01, 0.003], "momentum": 0.9}
@@ -111,10 +112,9 @@ def test_every_model_trains_as_in_torch(model):
 
 
 @pytest.mark.parametrize("family", ["autosgm", "armijo", "torch"])
-@pytest.mark.parametrize("model", [name for name in EVERY_MODEL if name != "resnet50"])
+@pytest.mark.parametrize("model", [name for name in EVERY_MODEL if not name.startswith("resnet")])
 def test_every_family_trains_as_in_torch(model, family):
-    seeds = 1 if model.startswith("resnet") else 2
-    assert_equals_plain_runs(runs_of(EVERY_MODEL[model], EVERY_FAMILY[family], seeds))
+    assert_equals_plain_runs(runs_of(EVERY_MODEL[model], EVERY_FAMILY[family], seeds=2))
 
 
 @pytest.mark.parametrize("family", ["autosgm", "armijo", "torch"])

@@ -123,7 +123,7 @@ def test_a_leaderboard_spans_jobs_and_counts_a_repeated_run_once(team):
 def test_a_token_is_stored_hashed_and_can_be_revoked(team):
     token = users.create_token(team.db, "admin", is_admin=True)
     listed = users.list_tokens(team.db)[-1]
-    assert users.authenticate(team.db, token) == ("admin", True)
+    assert users.authenticate(team.db, token) == ("admin", True, False)
     with team.db.read() as session:
         assert token[-20:] not in str(vars(session.get(TokenRow, listed.id)))
     users.revoke_token(team.db, listed.id)

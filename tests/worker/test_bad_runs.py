@@ -60,7 +60,7 @@ def test_missing_data_fails_its_runs_with_the_cause_and_the_worker_goes_on(rig, 
 
 
 def test_an_upload_that_the_store_has_lost_fails_its_runs(rig, worker):
-    table = "x,label\n" + "".join(f"{row},{'ab'[row % 2]}\n" for row in range(100))
+    table = "x,label\n" + "".join(f"{row / 7},{'ab'[row % 2]}\n" for row in range(100))
     query = {"name": "lost", "format": "csv"}
     rig.http.post("/v1/datasets", params=query, content=table).raise_for_status()
     (stored,) = (rig.artifacts / "uploads").iterdir()

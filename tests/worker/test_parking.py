@@ -5,6 +5,8 @@ from tests.worker.cluster import slot_of
 from tests.worker.rig import STEPS, spec
 
 HIDDEN = spec(rates=[0.01], fault="hidden_state")
+# A parked run takes the plain loop. So must the undisturbed one, if their bits are to be equal.
+HIDDEN["optimizers"][0]["create_graph"] = True
 PARKED = "SELECT id FROM runs WHERE parked_on IS NOT NULL"
 
 
