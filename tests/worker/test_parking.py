@@ -10,6 +10,14 @@ HIDDEN["optimizers"][0]["create_graph"] = True
 PARKED = "SELECT id FROM runs WHERE parked_on IS NOT NULL"
 
 
+def assert_unharmed(rig, job):
+    """Only its environment may differ, which says that it started again."""
+    assert rig.progress(job).steps < STEPS
+    rig.gate.unlink()
+    (ended,), (undisturbed,) = rig.results(job), rig.undisturbed(HIDDEN)
+    assert ended | {"environment": None} == undisturbed | {"environment": None}
+
+
 def parked(rig, job):
     rig.wait_until(job, lambda run: run.saved_steps > 0 and rig.sql(PARKED))
 
@@ -22,7 +30,7 @@ def test_it_lets_others_train_and_ends_as_if_undisturbed(rig, worker):
     assert rig.results(rig.submit(spec(steps=10, priority="high")))
     rig.wait_until(job, lambda run: run.saved_steps > before["steps"] + 5)
 
-    rig.assert_unharmed(job, HIDDEN)
+    assert_unharmed(rig, job)
     assert "cannot be saved" in rig.runs(job)[0]["environment"]["restarted"]
 
 
@@ -34,7 +42,7 @@ def test_its_worker_may_leave_and_another_then_starts_it_again(rig, worker):
     assert worker.wait(20) == 0
     rig.only_worker()
 
-    rig.assert_unharmed(job, HIDDEN)
+    assert_unharmed(rig, job)
 
 
 def test_cancel_stops_it_and_a_retry_ends_as_if_undisturbed(rig, worker):
@@ -45,7 +53,7 @@ def test_cancel_stops_it_and_a_retry_ends_as_if_undisturbed(rig, worker):
     assert rig.wait_until(job, lambda run: run.lease_id is None).steps < STEPS
     rig.post(f"/jobs/{job['id']}/retry")
 
-    rig.assert_unharmed(job, HIDDEN)
+    assert_unharmed(rig, job)
 
 
 def test_a_time_limit_stops_it(rig, worker):
@@ -64,4 +72,4 @@ def test_a_drain_stops_it_and_it_goes_on_afterwards(rig, worker):
     assert ("drained" in drained.stdout, rig.progress(job).lease_id) == (True, None)
     rig.http.delete(f"/v1/workers/{name}/drain").raise_for_status()
 
-    rig.assert_unharmed(job, HIDDEN)
+    assert_unharmed(rig, job)
