@@ -274,9 +274,9 @@ class Stack:
         threads = self.threads if training.stepper.gains_from_threads else 1
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
-        for _ in range(steps):
-            if training.ledger.live:
-                training.advance()
+        while steps > 0 and training.ledger.live:
+            training.advance()
+            steps -= 1
 
     def _report(self) -> list[RunProgress]:
         if self._needs_proof:

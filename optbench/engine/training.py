@@ -63,7 +63,9 @@ class Training:
         step = self.stepper.update(loss)
         if step.stopped:
             self._end_stopped(step, loss.tolist())
-        ledger.add_step(readings | self._coordinates | _readings_of(step))
+        readings |= self._coordinates
+        _add_readings(step, readings)
+        ledger.add_step(readings)
         if loss.is_cpu or step.stopped:
             losses = loss.tolist()
             if not math.isfinite(sum(map(losses.__getitem__, ledger.live))):
@@ -173,12 +175,14 @@ class Training:
 _LOSSES = "test_loss", "val_loss", "train_loss"
 
 
-def _readings_of(step: Step) -> dict[str, Tensor]:
-    readings = {
-        "lr": step.lr,
-        "trials": step.trials,
-        "forward": step.forward,
-        "backward": step.backward,
-        "skipped_steps": step.skipped,
-    }
-    return {name: values for name, values in readings.items() if values is not None}
+def _add_readings(step: Step, readings: dict[str, Tensor]) -> None:
+    """Spelled out, since a test function's whole step takes some 20 µs."""
+    readings["lr"] = step.lr
+    if step.trials is not None:
+        readings["trials"] = step.trials
+    if step.forward is not None:
+        readings["forward"] = step.forward
+    if step.backward is not None:
+        readings["backward"] = step.backward
+    if step.skipped is not None:
+        readings["skipped_steps"] = step.skipped

@@ -30,9 +30,10 @@ class FormulaPasses(FlatWeights):
         pass
 
     def loss_and_grad(self, run: int | None = None) -> Tensor:
-        rows = slice(None) if run is None else slice(run, run + 1)
-        points = self._points[rows]
-        self._gradients[rows] = self._quietly(self._function.gradient, points)
+        points, gradients = self._points, self._gradients
+        if run is not None:
+            points, gradients = points[run : run + 1], gradients[run : run + 1]
+        gradients[...] = self._quietly(self._function.gradient, points)
         return torch.from_numpy(self._quietly(self._function.value, points))
 
     def loss(self, weights: Tensor, runs: Tensor | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 """Drive the line searches of a stack in step: one forward pass serves a trial of each."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 from typing import Any
 
@@ -15,6 +15,8 @@ from optbench.spec.runs import Configuration
 
 # Up to this many numbers, Python adds them up before a torch operation has started.
 FEW = 16
+
+_limits_of = cache(torch.finfo)
 
 
 class Searcher:
@@ -52,7 +54,7 @@ class Searcher:
     ) -> dict[int, Found]:
         """Search for each of `rows`, from the gradient just computed. The weights stay."""
         penalties = [self.add_decay(row) for row in rows]
-        losses, slopes, limits = loss.tolist(), self._slopes(), torch.finfo(loss.dtype)
+        losses, slopes, limits = loss.tolist(), self._slopes(), _limits_of(loss.dtype)
         searches, found = {}, {}
         for row, penalty in zip(rows, penalties, strict=True):
             line = Line(losses[row], slopes[row], limits, self._moves[row], penalty)
