@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -49,3 +53,14 @@ def test_only_a_failed_allocation_counts_as_out_of_memory():
 
     assert is_out_of_memory(allocation.value)
     assert not is_out_of_memory(mismatch.value)
+
+
+def test_our_own_optimizers_train_without_importing_torchs_compiler():
+    program = """
+import sys
+from tests.engine.stacks import runs_of, small, stack_of, train
+for name in ("autosgm", "adam", "backtracking"):
+    assert train(stack_of(runs_of(small("mlp"), [name])))[0].outcome.state == "succeeded"
+sys.exit("torch._dynamo" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

@@ -14,13 +14,18 @@ from optbench.optim.mbt import MBT
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 
 
+class _Unguarded(Optimizer):
+    add_param_group = inspect.unwrap(Optimizer.add_param_group)
+
+
 def _light(cls: type[Optimizer]) -> Any:
     """The class without torch's guards against its compiler, which take a second to import."""
-    methods = {"add_param_group": inspect.unwrap(Optimizer.add_param_group)}
-    methods["step"] = torch.no_grad()(inspect.unwrap(cls.step))
-    return type(cls.__name__, (cls,), methods)
+    is_torchs = cls.__module__.startswith("torch.")
+    methods = {"step": torch.no_grad()(inspect.unwrap(cls.step))} if is_torchs else {}
+    return type(cls.__name__, (cls, _Unguarded), methods)
 
 
+_Backtracking = _light(Backtracking)
 _SGD, _Adam, _AdamW = map(_light, (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW))
 
 
@@ -57,21 +62,21 @@ class FilterMuon(torch.optim.Muon):
 
 
 _OURS: dict[str, Factory] = {
-    "autosgm": AutoSGM,
-    "autosgm26": AutoSGM26,
+    "autosgm": _light(AutoSGM),
+    "autosgm26": _light(AutoSGM26),
     "sgd": _SGD,
     "heavy_ball": _SGD,
     "nesterov": _nesterov,
     "adam": partial(_fused, _Adam),
     "adamw": partial(_fused, _AdamW),
-    "backtracking": Backtracking,
-    "two_way_backtracking": partial(Backtracking, variant="two_way"),
-    "unbounded_backtracking": partial(Backtracking, variant="unbounded"),
-    "uncapped_backtracking": partial(Backtracking, variant="uncapped"),
-    "sls": SLS,
-    "sps": SPS,
-    "ponos": PoNoS,
-    "mbt": MBT,
+    "backtracking": _Backtracking,
+    "two_way_backtracking": partial(_Backtracking, variant="two_way"),
+    "unbounded_backtracking": partial(_Backtracking, variant="unbounded"),
+    "uncapped_backtracking": partial(_Backtracking, variant="uncapped"),
+    "sls": _light(SLS),
+    "sps": _light(SPS),
+    "ponos": _light(PoNoS),
+    "mbt": _light(MBT),
     "muon": FilterMuon,
 }
 
