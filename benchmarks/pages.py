@@ -22,6 +22,8 @@ from tests.servers import Deployment
 
 RATES = [3e-3, 1e-3, 1e-4]
 ALL_DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('svg'))"
+# Charts are drawn when they are near the screen. This one holds them all.
+SCREEN = {"width": 1280, "height": 2400}
 
 
 def long_runs(size):
@@ -54,7 +56,8 @@ def seed(settings, spec):
 def chart_seconds(url, token, job_id):
     """From asking for the page until every chart is drawn: the first visit, then five more."""
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport=SCREEN)
         page.goto(f"{url}/sign-in#{token}")
         page.wait_for_url("**/jobs", wait_until="networkidle")
         for _ in range(6):

@@ -39,8 +39,12 @@ def test_sign_in_submit_watch_change_a_chart_and_download(chromium, server):
         page.get_by_role("button", name="Submit").click()
 
         expect(page.locator("h1")).to_have_text("in a browser </script> succeeded")
-        expect(page.locator(".plot svg.marks")).to_have_count(7)
+        expect(page.locator("figure")).to_have_count(7)
+        for figure in page.locator("figure").all():
+            figure.scroll_into_view_if_needed()
+            expect(figure.locator("svg.marks")).to_be_visible()
         first = page.locator("figure").first
+        first.scroll_into_view_if_needed()
         first.get_by_label("Series").select_option("val_loss")
         page.get_by_label("Along").select_option("passes")
         expect(first.locator(".role-axis-title")).to_have_text(["passes", "validation loss"])
@@ -72,6 +76,7 @@ def test_a_page_follows_a_job_and_fits_a_phone(chromium, server):
         page.goto(f"{server.url}/jobs/{job['id']}")
         page.get_by_label("Token").fill(f" {server.secret} ")
         page.get_by_role("button", name="Sign in").click()
+        page.locator("figure").first.scroll_into_view_if_needed()
         line = page.locator("figure .mark-line path").first
         expect(line).not_to_have_attribute("d", line.get_attribute("d"))
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -27,6 +27,12 @@ workload: {model: mlp, dataset: digits}
 optimizers: [adam, sgd]
 device: cuda
 """
+TRACEBACK = """\
+Traceback (most recent call last):
+  File "mine.py", line 9, in step
+    state["x"]
+KeyError: 'x'
+"""
 
 
 @pytest.fixture(scope="module")
@@ -67,11 +73,6 @@ def page(request, screens):
     assert page.faults == []
 
 
-@pytest.fixture
-def desktop(screens):
-    return screens["desktop"]
-
-
 @pytest.fixture(scope="module")
 def job(team):
     return plain_job(team, ENTRIES, steps=4000)
@@ -80,8 +81,8 @@ def job(team):
 def drawn(page, path, key="train_loss"):
     page.goto(path)
     figure = page.locator(f"figure#{key}")
-    expect(page.locator(".plot:not(:has(svg))")).to_have_count(0)
     figure.scroll_into_view_if_needed()
+    expect(figure.locator("svg.marks")).to_be_visible()
     return figure
 
 
@@ -181,7 +182,9 @@ def test_twenty_entries_can_be_told_apart_though_one_blows_up(page, team):
     expect(lines.and_(page.locator(".faint"))).to_have_count(19)
     name.tap() if page.is_phone else name.click()
     expect(lines).to_have_count(19)
-    expect(page.get_by_role("button", name="entry 7", pressed=False)).to_have_count(4)
+    another = page.locator("figure#boxes")
+    another.scroll_into_view_if_needed()
+    expect(another.get_by_role("button", name="entry 7", pressed=False)).to_be_visible()
     assert choices(page)["hide"] == ["entry 7"]
     figure.get_by_role("button", name="entry 3").dblclick()
     expect(lines).to_have_count(1)
@@ -202,47 +205,48 @@ def test_back_brings_every_choice_back_with_its_chart(page, job):
     page.locator("#runs tbody a").first.click()
     expect(page.locator("#linked")).to_contain_text(job.id[:8])
     page.go_back()
+    expect(page.locator("#runs table")).to_be_in_viewport()
+    figure.scroll_into_view_if_needed()
     expect(figure.locator(".role-axis-title")).to_have_text(["epochs", "test loss"])
     expect(figure.get_by_label("Series")).to_have_value("test_loss")
-    expect(page.locator("#runs table")).to_be_visible()
 
 
-def test_after_back_a_menu_or_a_filter_says_what_the_page_shows(desktop, team):
-    three = plain_job(team, [*ENTRIES, {"name": "adamw", "lr": 0.05}], name="Été")
-    desktop.goto(f"/jobs/{three.id}")
-    desktop.get_by_label("Baseline").select_option("sgd")
-    expect(desktop.locator("#tables tbody tr")).to_have_count(2)
-    desktop.go_back()
-    expect(desktop.locator("#tables tbody tr")).to_have_count(3)
-    expect(desktop.get_by_label("Baseline")).to_have_value("")
+def test_after_back_a_menu_or_a_filter_says_what_the_page_shows(page, team):
+    three = plain_job(team, [*ENTRIES, {"name": "adamw", "lr": 0.05}], name=f"Été {page.is_phone}")
+    page.goto(f"/jobs/{three.id}")
+    page.get_by_label("Baseline").select_option("sgd")
+    expect(page.locator("#tables tbody tr")).to_have_count(2)
+    page.go_back()
+    expect(page.locator("#tables tbody tr")).to_have_count(3)
+    expect(page.get_by_label("Baseline")).to_have_value("")
 
-    desktop.goto("/jobs")
-    desktop.get_by_label("Name").fill("éTÉ")
-    desktop.get_by_label("Tag").fill(" ")
-    desktop.get_by_label("State").select_option("succeeded")
-    desktop.wait_for_url(re.compile("state=succeeded"))
-    expect(desktop.locator("#jobs .name")).to_have_text(["Été"])
-    desktop.go_back()
-    expect(desktop.get_by_label("Name")).to_have_value("")
-    expect(desktop.get_by_label("State")).to_have_value("")
+    page.goto("/jobs")
+    page.get_by_label("Name").fill(f"éTÉ {page.is_phone}")
+    page.get_by_label("Tag").fill(" ")
+    page.get_by_label("State").select_option("succeeded")
+    page.wait_for_url(re.compile("state=succeeded"))
+    expect(page.locator("#jobs .name")).to_have_text([three.name])
+    page.go_back()
+    expect(page.get_by_label("Name")).to_have_value("")
+    expect(page.get_by_label("State")).to_have_value("")
 
 
-def test_another_workload_keeps_the_metric_and_the_verdict(desktop, team):
+def test_another_workload_keeps_the_metric_and_the_verdict(page, team):
     short = {"steps": 20, "eval_every": 10}
     both = [{"model": "mlp", "dataset": name} | short for name in ("digits", "diabetes")]
-    desktop.goto(f"/jobs/{plain_job(team, ENTRIES, workload=both).id}?workload=1&x=passes")
-    headline = desktop.locator(".verdict").text_content()
-    desktop.locator("select[name=workload]").select_option("0")
-    expect(desktop.locator("#ranking thead")).to_contain_text("test accuracy")
-    expect(desktop.locator(".verdict")).to_have_text(headline)
-    assert choices(desktop) == {"workload": ["0"], "x": ["passes"]}
+    page.goto(f"/jobs/{plain_job(team, ENTRIES, workload=both).id}?workload=1&x=passes")
+    headline = page.locator(".verdict").text_content()
+    page.locator("select[name=workload]").select_option("0")
+    expect(page.locator("#ranking thead")).to_contain_text("test accuracy")
+    expect(page.locator(".verdict")).to_have_text(headline)
+    assert choices(page) == {"workload": ["0"], "x": ["passes"]}
 
 
-def test_every_configuration_of_a_tuned_job_is_drawn(desktop, team):
+def test_every_configuration_of_a_tuned_job_is_drawn(page, team):
     searched = [{"name": name, "lr": {"log_uniform": [1e-3, 1e-1]}} for name in RATES]
-    figure = drawn(desktop, f"/jobs/{plain_job(team, searched, tune={'budget': 4}).id}")
+    figure = drawn(page, f"/jobs/{plain_job(team, searched, tune={'budget': 4}).id}")
     expect(figure.locator(".mark-line path")).to_have_count(2)
-    desktop.get_by_label("Show").select_option("all")
+    page.get_by_label("Show").select_option("all")
     expect(figure.locator(".mark-line path")).to_have_count(8)
 
 
@@ -260,23 +264,43 @@ def test_a_chart_of_several_panels_shows_one_and_has_a_menu(page, team):
     figure.get_by_label("Panel").select_option("sgd")
     expect(figure.locator(".mark-line path").first).not_to_have_attribute("d", first)
     figure.get_by_role("button", name="batch_size 16").click()
-    page.reload()
+    figure = drawn(page, page.url, "transfer")
     expect(figure.locator(".mark-line path")).to_have_count(1)
     expect(figure.get_by_label("Panel")).to_have_value("sgd")
-    expect(page.locator(".plot:not(:has(svg))")).to_have_count(0)
 
 
-def test_retry_works_before_the_chart_library_has_loaded(desktop, team):
+def test_a_chart_far_from_the_screen_waits_but_is_printed(page, job):
+    page.goto(f"/jobs/{job.id}", wait_until="networkidle")
+    expect(page.locator("figure#boxes svg")).to_have_count(0)
+    count = "window.printed = document.querySelectorAll('svg.marks').length"
+    page.evaluate(f"addEventListener('afterprint', () => {count})")
+    page.pdf()
+    assert page.evaluate("printed") == page.locator("figure").count()
+
+
+def test_the_leaderboard_leads_to_a_row_s_runs_and_a_run_to_its_jobs(page, team):
+    job = plain_job(team, [{"name": "adam", "lr": [0.1, 0.2]}], steps=30 + 10 * page.is_phone)
+    page.goto("/leaderboard")
+    page.locator("tbody a").first.click()
+    expect(page.locator("tbody tr")).to_have_count(6)
+    page.locator("tbody a").first.click()
+    page.locator("#linked").get_by_role("link").click()
+    page.wait_for_url(f"/jobs/{job.id}")
+
+
+def test_retry_works_before_the_chart_library_has_loaded(page, team):
     slot, failed = team.slot(), team.submit(spec([0.7], cache=False))
-    team.commit(team.claim(slot), 3, Outcome("failed", "error", "KeyError: 'x'"))
+    team.commit(team.claim(slot), 3, Outcome("failed", "error", TRACEBACK))
     held_back = []
-    desktop.route("**/vega.js*", lambda route: held_back.append(route))
-    desktop.goto(f"/jobs/{failed.id}", wait_until="commit")
-    desktop.get_by_role("button", name="Retry").click(no_wait_after=True)
-    expect(desktop.locator("h1")).to_contain_text("queued")
+    page.route("**/vega.js*", lambda route: held_back.append(route))
+    page.goto(f"/jobs/{failed.id}", wait_until="commit")
+    expect(page.locator(".cause strong")).to_have_text("KeyError: 'x'")
+    expect(page.get_by_text("most recent call last")).to_be_hidden()
+    page.get_by_role("button", name="Retry").click(no_wait_after=True)
+    expect(page.locator("h1")).to_contain_text("queued")
     assert held_back
-    desktop.unroute_all(behavior="ignoreErrors")
-    desktop.goto("/jobs")
+    page.unroute_all(behavior="ignoreErrors")
+    page.goto("/jobs")
     control.cancel(team.db, Caller("owner"), failed.id)
 
 
@@ -321,18 +345,18 @@ def test_names_and_a_width_for_a_paper_reach_the_download(page, job):
     expect(link).to_have_attribute("href", re.compile("y_max=1.25.*fit=column&rename=adam%3DOurs"))
 
 
-def test_a_job_is_edited_from_the_text_that_was_written(desktop):
-    desktop.goto("/new")
-    text = desktop.get_by_label("Job spec")
+def test_a_job_is_edited_from_the_text_that_was_written(page):
+    page.goto("/new")
+    text = page.get_by_label("Job spec")
     text.fill(WRITTEN)
     text.press("Control+Enter")
-    desktop.wait_for_url("**/jobs/*")
-    desktop.get_by_text("More", exact=True).click()
-    desktop.get_by_role("link", name="Edit as a new job").click()
+    page.wait_for_url("**/jobs/*")
+    page.get_by_text("More", exact=True).click()
+    page.get_by_role("link", name="Edit as a new job").click()
     expect(text).to_have_value(WRITTEN)
     text.fill(WRITTEN.replace("adam", "adamw").replace("mlp", "logistic") + "tune: {budget: 3}\n")
-    expect(desktop.locator("#plan")).to_contain_text("logistic on digits")
-    expect(desktop.locator("#plan")).to_contain_text("adamw · 3 configurations")
+    expect(page.locator("#plan")).to_contain_text("logistic on digits")
+    expect(page.locator("#plan")).to_contain_text("adamw · 3 configurations")
 
 
 def test_the_editor_indents_marks_a_fault_and_keeps_a_draft(page, token):

@@ -1,4 +1,5 @@
 // Draws each <figure> from the Vega-Lite spec at its `data-source`, or from the one inside it.
+// A figure that has to ask the server waits until it is near the screen, or is to be printed.
 // In the address, `NAME=` is a choice for every chart, and `ID.NAME=` one for the figure with that id.
 "use strict";
 
@@ -12,11 +13,23 @@ window.charts = (() => {
   };
   const SHARED = ["x", "configs", "scale", "smooth", "hide"];
   const [HEIGHT, PADDING] = [240, 4];
+  const NEAR = "200px";
+
+  let isPrinting = false;
+
+  /** A browser prints as soon as its listeners return, so it would not wait for `fetch`. */
+  async function fetchBlocking(source) {
+    const request = new XMLHttpRequest();
+    request.open("GET", source, false);
+    request.send();
+    return { ok: request.status === 200, status: request.status, text: () => request.responseText };
+  }
 
   class Chart {
     #turn = 0;
     #asked = null;
     #drawn = null;
+    #isNear = true;
 
     constructor(figure) {
       this.figure = figure;
@@ -25,6 +38,16 @@ window.charts = (() => {
       this.zoom = new Zoom(this);
       this.crosshair = new Crosshair(this);
       this.pane = element("div", { className: "pane" }, this.crosshair.rule, this.zoom.box);
+      if (figure.dataset.source) this.#watchNearness();
+    }
+
+    #watchNearness() {
+      this.#isNear = false;
+      const follow = (changes) => {
+        this.#isNear = changes.at(-1).isIntersecting;
+        if (this.#isNear) this.update(false);
+      };
+      new IntersectionObserver(follow, { rootMargin: NEAR }).observe(this.figure);
     }
 
     /** What the address says of this chart, as fields of a query. */
@@ -63,9 +86,9 @@ window.charts = (() => {
       // The server fits the ticks to the room that the axis leaves.
       source.searchParams.set("width", Math.min(Math.max(width - 60, 160), 1600));
       source.searchParams.set("height", HEIGHT);
-      const response = await fetch(source).catch(() => null);
+      const response = await (isPrinting ? fetchBlocking : fetch)(source).catch(() => null);
       if (this.view && (!response || response.status >= 500)) return this.#drawn.text;
-      if (!response?.ok) throw new Error(response ? (await response.json()).detail : "the server does not answer");
+      if (!response?.ok) throw new Error(response ? JSON.parse(await response.text()).detail : "the server does not answer");
       return response.text();
     }
 
@@ -77,10 +100,11 @@ window.charts = (() => {
       }
       address.show();
       this.figure.querySelector(".reset").hidden = !Zoom.LIMITS.some((name) => this.choices.has(name));
-      if (this.zoom.isBusy) return;
+      if (isStale) this.#asked = null;
+      if (this.zoom.isBusy || !(this.#isNear || isPrinting)) return;
       const width = this.plot.clientWidth;
       const question = `${width} ${this.choices}`;
-      const isAsked = isStale || question !== this.#asked;
+      const isAsked = question !== this.#asked;
       this.#asked = question;
       await Promise.all([this.#show(), isAsked && this.#draw(width)]);
     }
@@ -166,6 +190,11 @@ window.charts = (() => {
 
   document.addEventListener("click", ({ target }) => target.id === "show-all" && address.update({ hide: null }));
   addEventListener("addresschange", () => updateAll(false));
+  addEventListener("beforeprint", () => {
+    isPrinting = true;
+    updateAll(true);
+    isPrinting = false;
+  });
   let resizing;
   addEventListener("resize", () => {
     clearTimeout(resizing);
