@@ -198,6 +198,8 @@ class Ratio(Result):
 
 class Speedup(Result):
     label: str
+    over: str
+    """The spec's baseline, whichever entry the pairs are compared with."""
     steps: Ratio
     passes: Ratio
     seconds: Ratio

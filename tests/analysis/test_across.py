@@ -50,7 +50,7 @@ def test_a_transfer_gives_the_best_rates_and_the_gap_to_the_baseline():
     assert table.rows[-1] == ["mine − base", "+1.00", "+2.00", "+4.00"]
 
 
-def test_its_charts_share_their_axes_and_mark_the_best_rates():
+def test_its_charts_fit_each_entry_and_mark_the_best_rates():
     plan, stage = planned(RATES, BY_EPOCHS | {"batch_size": [16, 32, 64]}, baseline="mine")
     runs = played(plan, stage, scaling)
     rates, gaps = (
@@ -58,7 +58,8 @@ def test_its_charts_share_their_axes_and_mark_the_best_rates():
         for name in ("transfer", "gaps")
     )
     base, mine = (panel["layer"][-1] for panel in rates["concat"])
-    assert base["encoding"]["y"] == mine["encoding"]["y"]
+    tops = [each["encoding"]["y"]["scale"]["domain"][1] for each in (base, mine)]
+    assert tops == pytest.approx([0.8, 0.84])
     assert [row["x"] for row in rates["datasets"][mine["data"]["name"]]] == [0.01, 0.02, 0.04]
     drawn = gaps["datasets"][gaps["layer"][-1]["data"]["name"]]
     assert [row["y"] for row in drawn] == pytest.approx([-0.01, -0.02, -0.04])

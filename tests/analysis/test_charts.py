@@ -134,6 +134,17 @@ def test_boxes_hold_the_quartiles_of_each_batch_size():
     assert quartiles == pytest.approx([0.2, 0.3, 0.4, 0.5, 0.6])
 
 
+@pytest.mark.parametrize(("entries", "angle"), [(2, 0), (20, -90)])
+def test_the_boxes_of_one_workload_stand_over_their_names(entries, angle):
+    labels = [f"entry {at}" for at in range(entries)]
+    spec = drawn(
+        {label: {"lr": at + 1} for at, label in enumerate(labels)}, fine, {}, chart="boxes"
+    )
+    [(encoding, _)] = layers(spec, "bar")
+    assert encoding["x"]["scale"]["domain"] == labels
+    assert encoding["x"]["axis"]["labelAngle"] == angle
+
+
 def test_sensitivity_plots_the_metric_at_each_value_and_marks_divergence():
     def outcome(run):
         return DIVERGED if run.varied["lr"] == 10 else accuracy(run.varied["lr"])

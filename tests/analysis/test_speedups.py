@@ -48,6 +48,12 @@ def test_a_speed_up_is_given_in_steps_passes_and_seconds():
     assert "| mine | 1.50× ± 0.01 | 0.75× ± 0.00 |" in to_markdown("job", result)
 
 
+def test_its_table_names_the_spec_s_baseline_whichever_the_pairs_have():
+    plan, stage = planned(ENTRIES, **SPEEDUP)
+    result = compare(plan, played(plan, stage, faster_by(1.5)), reader(), baseline="mine")
+    assert "| speed-up over base | steps and passes | seconds |" in to_markdown("job", result)
+
+
 @pytest.mark.parametrize(
     ("factor", "interval", "says"),
     [(9, (4, None), "over 4.00×"), (0.1, (None, 0.25), "under 0.25×")],

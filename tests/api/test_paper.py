@@ -49,6 +49,20 @@ def test_its_document_compiles_and_fits(archive, tmp_path):
     assert "tables/settings.tex" in log
 
 
+def test_what_workloads_share_is_there_once_and_each_entry_s_rates_are_a_figure(http, team):
+    sizes = {"model": "mlp", "dataset": "digits", "batch_size": [16, 32], "steps": 10}
+    sizes |= {"eval_every": 5}
+    job = plain_job(team, [ENTRIES[0] | {"label": "adam"}, ENTRIES[1]], workload=sizes)
+    address, swapped = f"/v1/jobs/{job.id}/export", ["adam=sgd", "sgd=adam"]
+    report = http.get(address, params={"format": "html"}).text
+    assert (report.count('<figure id="gaps'), report.count("<h2>Entries by workloads")) == (1, 1)
+    paper = http.get(address, params={"format": "paper", "rename": swapped, "workload": 0})
+    table = ZipFile(io.BytesIO(paper.content)).read(
+        "figures/0-mlp-on-digits-batch_size-16-transfer-sgd.csv"
+    )
+    assert {row["x"] for row in csv.DictReader(io.StringIO(table.decode()))} == {"0.1", "0.01"}
+
+
 def test_a_figure_comes_with_its_points(archive):
     table = archive.read("figures/0-mlp-on-digits-train_loss.csv").decode()
     rows = [row for row in csv.DictReader(io.StringIO(table)) if row["mark"] == "line"]

@@ -1,10 +1,11 @@
 """The axes, legends and marks that charts share."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import altair as alt
+import numpy as np
 
 from optbench.analysis.charts.panels import INK, Layers, Row
 from optbench.analysis.charts.source import Source
@@ -17,6 +18,10 @@ from optbench.spec.series import SeriesInfo
 # Values that span more than this factor get a log axis.
 WIDE_RANGE = 50
 DASHES = ([1, 0], [6, 3], [1.5, 2.5], [8, 3, 1.5, 3], [12, 3], [3, 6])
+# From viridis, without the ends that vanish on black or on white.
+SHADES = np.array([[92, 72, 160], [49, 104, 142], [33, 145, 140], [68, 191, 112], [200, 205, 30]])
+
+DIVERGED, OFF_THE_SCALE = "× diverged", "↑ off the scale"
 
 _CROSS = "M-1,-1L1,1M-1,1L1,-1"
 _ARROW = "M0,1V-1M-0.7,-0.3L0,-1L0.7,-0.3"
@@ -134,6 +139,22 @@ def colours_for(colours: Mapping[str, str]) -> alt.Color:
     return alt.Color("name:N", scale=scale, legend=None)
 
 
+def shades_for(names: Sequence[str]) -> alt.Color:
+    """From dark to light, for things that have an order and are not entries."""
+    places = np.linspace(0, len(SHADES) - 1, len(names))
+    channels = [np.interp(places, range(len(SHADES)), channel) for channel in SHADES.T]
+    shades = [f"#{bytes(map(round, colour)).hex()}" for colour in zip(*channels, strict=True)]
+    return colours_for(dict(zip(names, shades, strict=True)))
+
+
+def side_by_side(names: Sequence[str], rows: list[Row]) -> alt.XOffset:
+    """Within one band of the axis. Each row gets its name's `place`."""
+    for row in rows:
+        row["place"] = names.index(row["name"])
+    # Without a `sort`, Vega-Lite writes the names into an expression, where some are illegal.
+    return alt.XOffset("place:N", sort="ascending").scale(domain=list(range(len(names))))
+
+
 def crosses(key: Key, rows: list[Row], *channels: Any, y: Any) -> Layers:
     """Where runs diverged."""
     if not rows:  # Altair takes long over each layer
@@ -142,7 +163,7 @@ def crosses(key: Key, rows: list[Row], *channels: Any, y: Any) -> Layers:
     tip = alt.Tooltip("name:N", title="diverged")
     return [
         (marks.encode(key.colour, *channels, y=y, tooltip=tip), rows),
-        (_meaning("× diverged", x="width", align="right"), rows[:1]),
+        (_meaning(DIVERGED, x="width", align="right"), rows[:1]),
     ]
 
 
@@ -154,7 +175,7 @@ def arrows(key: Key, rows: list[Row], *channels: Any) -> Layers:
     tips = [alt.Tooltip("name:N", title="of"), alt.Tooltip("value:Q", format=".3~g")]
     return [
         (marks.encode(key.colour, *channels, y=alt.value(0), tooltip=tips), rows),
-        (_meaning("↑ off the scale", x=0, align="left"), rows[:1]),
+        (_meaning(OFF_THE_SCALE, x=0, align="left"), rows[:1]),
     ]
 
 

@@ -8,18 +8,22 @@ import altair as alt
 import numpy as np
 
 from optbench.analysis.charts.encodings import (
+    DIVERGED,
     NUMBER,
+    OFF_THE_SCALE,
     arrows,
     counting_axis,
     crosses,
     key_for,
     scale_for,
+    side_by_side,
     tooltip,
     vertical_scale,
     worst_edge,
 )
-from optbench.analysis.charts.panels import INK, Layers, Panel, Row
+from optbench.analysis.charts.panels import INK, THEME, Layers, Panel, Row
 from optbench.analysis.charts.source import Source
+from optbench.analysis.reports.wording import ems
 from optbench.analysis.verdict.robustness import is_number
 from optbench.analysis.verdict.scores import grouped, scores, survivors
 from optbench.results.comparison import WorkloadComparison
@@ -27,6 +31,7 @@ from optbench.spec.errors import SpecError, unknown
 from optbench.spec.series import SERIES, SeriesInfo, series_info
 
 MOST_TICKS = 8
+LONGEST_NAME = 150  # points, on an axis
 
 
 def sensitivity(source: Source) -> Iterator[Panel]:
@@ -137,7 +142,7 @@ def _metric_along(
     source: Source, compared: WorkloadComparison, x: alt.X, rows: list[Row], joined: bool
 ) -> Layers:
     key = key_for(source, {row["name"]: row["name"] for row in rows})
-    y, placed, diverged, above = _metric_axis(source, compared, rows)
+    y, placed, diverged, above = metric_axis(source, compared, rows)
     tips = tooltip("at", compared.measure.title)
     dots = alt.Chart().mark_circle(size=36, opacity=1 if joined else 0.75, clip=True)
     return [
@@ -148,7 +153,7 @@ def _metric_along(
     ]
 
 
-def _metric_axis(
+def metric_axis(
     source: Source, compared: WorkloadComparison, rows: list[Row]
 ) -> tuple[alt.Y, list[Row], list[Row], list[Row]]:
     """The axis, the rows as it places them, those that diverged, and those that blew up."""
@@ -196,18 +201,20 @@ def _boxes(
     source: Source, compared: WorkloadComparison, title: str | None, rows: list[Row]
 ) -> Layers:
     key, groups = key_for(source), list(dict.fromkeys(row["x"] for row in rows))
-    rows = [row | {"place": source.labels.index(row["name"])} for row in rows]
-    y, placed, diverged, above = _metric_axis(source, compared, rows)
+    y, placed, diverged, above = metric_axis(source, compared, rows)
     placed = [row for row in placed if row["y"] is not None]
-    x = (
-        alt.X("x:N", title=title)
-        .scale(domain=groups)
-        .axis(labelAngle=0, labelPadding=6, ticks=False)
+    along: list[Any]
+    if len(groups) > 1:
+        x = alt.X("x:N", title=title).axis(labelAngle=0, labelPadding=6, ticks=False)
+        along = [x.scale(domain=groups), side_by_side(source.labels, placed + diverged + above)]
+    else:
+        along = [_entry_axis(source, [DIVERGED] * bool(diverged) + [OFF_THE_SCALE] * bool(above))]
+    signs = (
+        crosses(key, diverged, *along, y=worst_edge(_series(compared))),
+        arrows(key, above, *along),
     )
-    # Without a `sort`, Vega-Lite writes the labels into an expression, where some are illegal.
-    offset = alt.XOffset("place:N", sort="ascending").scale(domain=list(range(len(source.labels))))
     size = min(0.55 * source.query.width / len(groups) / len(source.labels), 44)
-    at = alt.Chart().encode(x, offset)
+    at = alt.Chart().encode(*along)
     summaries = list(map(_quartiles, grouped(placed, lambda row: (row["x"], row["name"])).values()))
     tips = tooltip(title or "workload", compared.measure.title)
     box = at.mark_bar(size=size, opacity=0.35, clip=True)
@@ -225,9 +232,17 @@ def _boxes(
             at.mark_circle(size=22, opacity=0.9, clip=True).encode(y, key.colour, tooltip=tips),
             placed,
         ),
-        *crosses(key, diverged, x, offset, y=worst_edge(_series(compared))),
-        *arrows(key, above, x, offset),
+        *(layer for own in signs for layer in (own if len(groups) > 1 else own[:1])),
     ]
+
+
+def _entry_axis(source: Source, meanings: list[str]) -> alt.X:
+    """Names that would run into each other stand upright, so what signs mean is the title."""
+    widest = max(map(ems, source.labels)) * THEME["axis"]["labelFontSize"]
+    axis = {"labelAngle": 0, "labelPadding": 6, "labelOverlap": False, "ticks": False}
+    if widest > source.query.width / len(source.labels):
+        axis |= {"labelAngle": -90, "labelLimit": min(round(widest), LONGEST_NAME)}
+    return alt.X("name:N", title=", ".join(meanings) or None, axis=axis).scale(domain=source.labels)
 
 
 def _of(axis: alt.Y, field: str) -> alt.Y:

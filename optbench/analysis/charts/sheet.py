@@ -71,11 +71,18 @@ def printed(spec: Spec, sheet: Sheet, entries: Sequence[str]) -> Spec:
     for view in views:
         view["layer"] = list(_in_grey(view["layer"], datasets, places, sheet))
     has_lines = any(layer["mark"]["type"] == "line" for layer in keyed)
+    along = [layer["encoding"]["x"] for layer in keyed]
+    upright = max(each.get("axis", {}).get("labelLimit", 0) for each in along)
+    if all(each["field"] == "name" for each in along):  # the axis is legend enough
+        colours = {}
     panels = {
         "concat": views,
         "columns": sheet.across,
         "bounds": "flush",
-        "spacing": {"column": (GUTTER + MARGIN) * sheet.text, "row": 6.5 * sheet.text},
+        "spacing": {
+            "column": (GUTTER + MARGIN) * sheet.text,
+            "row": (6.5 + upright / 11) * sheet.text,
+        },
         "resolve": spec.get("resolve", {}),
     }
     return {

@@ -15,6 +15,7 @@ from optbench.analysis.charts.encodings import (
     crosses,
     key_for,
     scale_for,
+    shades_for,
     vertical_scale,
     worst_edge,
 )
@@ -32,8 +33,6 @@ from optbench.spec.series import SeriesInfo
 MOST_LAYERS = 12
 MOST_DOTS = 30
 MANY_BANDS = 8
-# From viridis, without the ends that vanish on black or on white.
-SHADES = np.array([[92, 72, 160], [49, 104, 142], [33, 145, 140], [68, 191, 112], [200, 205, 30]])
 
 
 def curves(source: Source) -> Iterator[Panel]:
@@ -45,6 +44,8 @@ def curves(source: Source) -> Iterator[Panel]:
         lines, bands = sampler.lines_and_bands()
         if lines:
             label, note = source.plan.workloads[index].label, _band_note(lines, bands)
+            if source.query.x == "seconds":
+                note = f"{note} Seconds: passes, at the pace of a run that trains alone.".lstrip()
             yield Panel(label, _banded(sampler, lines, bands), note)
 
 
@@ -190,15 +191,12 @@ def _natural_order(name: str) -> str:
 
 
 def _by_layer(sampler: Sampler, found: dict[str, Curve]) -> Layers:
-    places = np.linspace(0, len(SHADES) - 1, len(found))
-    channels = [np.interp(places, range(len(SHADES)), channel) for channel in SHADES.T]
-    shades = [f"#{bytes(map(round, colour)).hex()}" for colour in zip(*channels, strict=True)]
     shown = {name: curve for name, curve in found.items() if name not in sampler.source.query.hide}
     scale = _scale(sampler, list(shown.values()))
     chart = alt.Chart().mark_line(clip=True, strokeWidth=1.2)
     chart = chart.encode(
         _x_axis(sampler, list(shown.values())),
         alt.Y("y:Q", **scale.options),
-        colours_for(dict(zip(found, shades, strict=True))),
+        shades_for(list(found)),
     )
     return [(chart, [row for name, curve in shown.items() for row in _rows(name, curve, scale)])]

@@ -4,49 +4,29 @@ from collections.abc import Iterator
 
 import altair as alt
 
-from optbench.analysis.charts.encodings import colours_for, key_for, tooltip, vertical_scale
-from optbench.analysis.charts.outcomes import hyperparameter_axis
+from optbench.analysis.charts.encodings import (
+    key_for,
+    shades_for,
+    side_by_side,
+    tooltip,
+    vertical_scale,
+)
+from optbench.analysis.charts.outcomes import hyperparameter_axis, metric_axis
 from optbench.analysis.charts.panels import RULE, Layers, Panel, Row
 from optbench.analysis.charts.source import Source
-from optbench.analysis.reports.palette import COLOURS
 from optbench.analysis.reports.wording import size_text
-from optbench.analysis.verdict.scores import survivors
 from optbench.results.comparison import Transfer
 from optbench.spec.errors import SpecError
-from optbench.spec.series import SeriesInfo, series_info
+from optbench.spec.series import SeriesInfo
 
 
 def rates(source: Source) -> Iterator[Panel]:
-    """A panel for each entry, with a line for each size. They all have the same axes."""
+    """A panel for each entry, with a line for each size."""
     name = source.query.hyperparameter or "lr"
     for transfer in _asked_for(source):
-        by_label = {label: list(_tried(source, transfer, label, name)) for label in source.labels}
-        every = [row for rows in by_label.values() for row in rows]
-        if not every:
-            continue
-        first = source.comparison.workloads[transfer.workloads[0]]
-        values = survivors(row["y"] for row in every)
-        ceiling = source.ceiling(transfer.workloads[0], first.metric)
-        sound = [value for value in values if value <= ceiling]
-        scale = vertical_scale(
-            series_info(first.metric, first.metrics), sound or values, source.query
-        )
-        x, y = hyperparameter_axis(name, every, source.query.width), alt.Y("y:Q", **scale.options)
-        colours = {size: COLOURS[at % len(COLOURS)] for at, size in enumerate(_sizes(transfer))}
-        at = alt.Chart().encode(
-            x, y, colours_for(colours), tooltip=tooltip(name, first.measure.title)
-        )
-        for label, rows in by_label.items():
-            placed = [row | scale.row(row["y"]) for row in rows]
-            layers: Layers = [
-                (at.mark_line(clip=True), placed),
-                (at.mark_circle(size=20, opacity=1, clip=True), placed),
-                (
-                    at.mark_point(size=150, opacity=1, clip=True),
-                    [row for row in placed if row["best"]],
-                ),
-            ]
-            if rows:
+        for label in source.labels:
+            if rows := list(_tried(source, transfer, label, name)):
+                layers = _by_size(source, transfer, name, rows)
                 yield Panel(label, layers, f"Rings: the chosen {name}.")
 
 
@@ -63,14 +43,16 @@ def gaps(source: Source) -> Iterator[Panel]:
         ]
         if not rows:
             continue
-        title = f"{first.measure.title} less that of {transfer.reference}"
+        title = f"gap to {transfer.reference} in {first.measure.title}"
         ends = [0, *(row[end] for row in rows for end in ("low", "high"))]
         scale = vertical_scale(
             SeriesInfo(title, scale="linear", metric=first.measure), ends, source.query
         )
-        key = key_for(source, {row["name"]: row["name"] for row in rows})
-        x = alt.X("x:N", title=transfer.varies).scale(domain=sizes).axis(labelAngle=0)
-        y, at = alt.Y("y:Q", **scale.options), alt.Chart().encode(x, key.colour)
+        labels = {row["name"]: row["name"] for row in rows}
+        key, offset = key_for(source, labels), side_by_side(list(labels), rows)
+        x = alt.X("x:N", title=transfer.varies).axis(labelAngle=0)
+        x = x.scale(domain=sizes, paddingInner=max(1 - len(labels) / 16, 0.2), paddingOuter=0.3)
+        y, at = alt.Y("y:Q", **scale.options), alt.Chart().encode(x, offset, key.colour)
         layers: Layers = [
             (alt.Chart().mark_rule(color=RULE).encode(y), [{"y": 0}]),
             (at.mark_rule(opacity=0.6).encode(alt.Y("low:Q", **scale.options), y2="high"), rows),
@@ -83,6 +65,19 @@ def gaps(source: Source) -> Iterator[Panel]:
             ),
         ]
         yield Panel(f"From {first.label}", layers, "Bars: 95% intervals.")
+
+
+def _by_size(source: Source, transfer: Transfer, name: str, rows: list[Row]) -> Layers:
+    first = source.comparison.workloads[transfer.workloads[0]]
+    x = hyperparameter_axis(name, rows, source.query.width)
+    y, placed, _, _ = metric_axis(source, first, rows)
+    tips = tooltip(name, first.measure.title)
+    at = alt.Chart().encode(x, y, shades_for(_sizes(transfer)), tooltip=tips)
+    return [
+        (at.mark_line(clip=True), placed),
+        (at.mark_circle(size=20, opacity=1, clip=True), placed),
+        (at.mark_point(size=150, opacity=1, clip=True), [row for row in placed if row["best"]]),
+    ]
 
 
 def _asked_for(source: Source) -> list[Transfer]:

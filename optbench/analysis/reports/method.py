@@ -20,6 +20,7 @@ def method(plan: Plan, comparison: Comparison, environment: Environment, version
         f"{listed(list(map(_workload, plan.workloads)), MOST_TOLD)}.",
         *_choice(plan, comparison),
         *_statistics(plan, comparison),
+        *_speedup(plan),
         _machine(environment, version),
     ]
     return " ".join(sentences)
@@ -102,6 +103,15 @@ def _statistics(plan: Plan, comparison: Comparison) -> Iterator[str]:
         yield "The tests also allow for the luck of the search."
     if diverged := sum(row.diverged for each in comparison.workloads for row in each.ranking):
         yield f"Of the reported runs, {diverged:,} diverged, which counts against their optimizers."
+
+
+def _speedup(plan: Plan) -> Iterator[str]:
+    if plan.spec.speedup:
+        yield (
+            f"For the speed-ups we trained the chosen configuration of {plan.spec.baseline} again "
+            "at other lengths, each with its whole schedule and without tuning it anew, and "
+            "interpolated the length at which it reaches each optimizer's result."
+        )
 
 
 def _machine(environment: Environment, version: str) -> str:

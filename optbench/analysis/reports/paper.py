@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from optbench.analysis.reports.sections import NOTHING, Section
 from optbench.analysis.reports.wording import counted
 from optbench.results.comparison import Comparison, Standing, WorkloadComparison
 from optbench.results.jobs import JobRun
-from optbench.spec.axes.grids import describe
-from optbench.spec.catalog.optimizers import OPTIMIZERS
-from optbench.spec.runs import Configuration
+from optbench.spec.naming import name_of
 
 DIGITS = 4
 
@@ -52,7 +49,7 @@ def settings(compared: WorkloadComparison, runs: Mapping[str, JobRun]) -> Sectio
     rows = [
         [
             row.label,
-            _setting(runs[row.run_ids[0]].configuration, row.varied) if row.run_ids else NOTHING,
+            name_of(runs[row.run_ids[0]].configuration) if row.run_ids else NOTHING,
             str(row.budget),
             NOTHING if row.passes is None else f"{row.passes:,.0f}",
         ]
@@ -75,21 +72,3 @@ def _result(row: Standing, compared: WorkloadComparison) -> str:
     forms = [f".{decimals}f"] * 2 if is_plain else [".2e", ".0e"]
     shown = zip((row.mean, half), forms, strict=True)
     return " ± ".join(format(each, form) for each, form in shown if each is not None)
-
-
-def _setting(chosen: Configuration, varied: Mapping[str, Any]) -> str:
-    """The rate, what was searched, and what differs from the default."""
-    built_in = None if chosen.source else OPTIMIZERS.get(chosen.optimizer)
-    schemas = built_in.hyperparameters.model_json_schema()["properties"] if built_in else {}
-    told = {
-        name: value
-        for name, value in chosen.hyperparameters.items()
-        if name == "lr" or name in varied or value != schemas.get(name, {}).get("default")
-    }
-    plain = {"optimizer", "source", "hyperparameters", "groups"}
-    more = chosen.model_dump(mode="json", exclude=plain, exclude_defaults=True)
-    groups = [
-        describe(f"{role}: {group.optimizer or ''}".strip(), group.hyperparameters)
-        for role, group in chosen.groups.items()
-    ]
-    return "; ".join([describe(chosen.optimizer, told | more), *groups])

@@ -140,17 +140,19 @@ def line_searches(compared: WorkloadComparison) -> Section:
 
 
 def speedups(compared: WorkloadComparison) -> Section:
-    rows = [
-        [
-            each.label,
-            *(
-                ratio_text(ratio).replace(" (", "\n(")
-                for ratio in (each.steps, each.passes, each.seconds)
-            ),
-        ]
-        for each in compared.speedups
-    ]
-    return Section(["<speed-up over the baseline", "steps", "passes", "seconds"], rows)
+    if not (found := compared.speedups):
+        return Section([], [])
+    steps, passes, seconds = (
+        [ratio_text(getattr(each, cost)).replace(" (", "\n(") for each in found]
+        for cost in ("steps", "passes", "seconds")
+    )
+    work = {"steps and\npasses": steps} if steps == passes else {"steps": steps, "passes": passes}
+    over, labels = found[0].over, [each.label for each in found]
+    return Section(
+        [f"<speed-up over {over}", *work, "seconds"],
+        [list(row) for row in zip(labels, *work.values(), seconds, strict=True)],
+        f"What {over} needs to reach an entry's result, over what the entry took; 95% intervals.",
+    )
 
 
 def across(comparison: Comparison) -> dict[str, Section]:

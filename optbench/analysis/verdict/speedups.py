@@ -176,6 +176,7 @@ def _speedup(contender: Contender, baseline: Contender, reach: Reach) -> Speedup
     theirs, ours = baseline.seconds_per_pass, contender.seconds_per_pass
     return Speedup(
         label=contender.label,
+        over=baseline.label,
         steps=ratio(1 / _steps(contender.results)),
         passes=ratio(by_passes),
         seconds=ratio(by_passes * theirs / ours if theirs and ours else None),

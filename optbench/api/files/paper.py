@@ -12,10 +12,15 @@ from optbench.analysis.reports import latex
 from optbench.analysis.reports.documents import paper_tables, to_latex
 from optbench.analysis.reports.method import method
 from optbench.analysis.reports.wording import listed, slug
-from optbench.analysis.verdict.scores import grouped
 from optbench.api.files import tidy, vega
 from optbench.api.files.specs import to_yaml
-from optbench.api.web.report import MOST_CHARTED_WORKLOADS, drawn_figures, workload_section
+from optbench.api.web.figures import Figure
+from optbench.api.web.report import (
+    MOST_CHARTED_WORKLOADS,
+    DrawnFigure,
+    drawn_figures,
+    workload_section,
+)
 from optbench.api.web.responses import templates
 from optbench.datasets import builtin, stored
 from optbench.datasets.files import Folders
@@ -33,7 +38,6 @@ from optbench.results.manifest import (
 )
 from optbench.service import Service
 from optbench.spec.catalog.datasets import DatasetChoice
-from optbench.spec.fields import digest
 from optbench.spec.runs import ProblemWorkload
 from optbench.spec.series import series_info
 from optbench.store.accounts.users import Caller
@@ -41,7 +45,7 @@ from optbench.store.artifacts import upload_key
 from optbench.store.bundles import code_of
 from optbench.store.errors import Conflict
 from optbench.store.reads.catalog import read_catalog
-from optbench.store.reads.figures import JobResults, charts_of, read_job_results
+from optbench.store.reads.figures import Draw, JobResults, charts_of, read_job_results
 from optbench.store.reads.results import read_results
 from optbench.store.reads.runs import data_hash
 
@@ -152,22 +156,31 @@ def _figures(
 ) -> Iterator[tuple[str, tuple[str, dict[str, Any]]]]:
     """By its file's name, the caption and the spec of each that the job's page shows."""
     draw = charts_of(service.db, job.id, for_print=True)
-    drawn = [
-        (place, shown.compared, figure, spec)
-        for place in results.places(query.workload)[:MOST_CHARTED_WORKLOADS]
-        for shown in [workload_section(service.db, results, place)]
-        for figure, spec in drawn_figures(shown.figures, draw, query)
-    ]
-    # Workloads that differ in one size share some figures.
-    for same in grouped(drawn, lambda each: digest(each[3])).values():
-        place, compared, figure, spec = same[0]
-        title, name = figure.title, slug(figure.key)[:60]
-        if figure.query["chart"] == "curves":
-            title = series_info(title, compared.metrics).title.capitalize()
-        if "workload" in figure.query:
-            title += f", for {listed([each[1].label for each in same])}"
-            name = f"{place}-{slug(compared.label)[:60]}-{name}"
-        yield name, (f"{title}. {spec['description']}", spec)
+    places = results.places(query.workload)[:MOST_CHARTED_WORKLOADS]
+    shown = [workload_section(service.db, results, place) for place in places]
+    for whole in drawn_figures(shown, draw, query):
+        first = whole.sections[0]
+        for figure, spec in _by_entry(whole, draw, query):
+            title, name = figure.title, slug(figure.key)[:60]
+            if figure.query["chart"] == "curves":
+                title = series_info(title, first.compared.metrics).title.capitalize()
+            if "workload" in figure.query:
+                title += f", for {listed([each.compared.label for each in whole.sections])}"
+                name = f"{first.place}-{slug(first.compared.label)[:60]}-{name}"
+            yield name, (f"{title}. {spec['description']}", spec)
+
+
+def _by_entry(
+    whole: DrawnFigure, draw: Draw, query: ExportQuery
+) -> Iterator[tuple[Figure, dict[str, Any]]]:
+    """A panel for each entry would outgrow the page, so each becomes a figure."""
+    panels = whole.spec["vconcat"][0]["concat"]
+    if whole.figure.query["chart"] != "transfer" or len(panels) == 1:
+        yield whole.figure, whole.spec
+        return
+    for label in dict.fromkeys(panel["title"]["text"].removesuffix(" ") for panel in panels):
+        figure = Figure(f"{whole.figure.title}: {label}", whole.figure.query | {"label": label})
+        yield figure, draw(query, **figure.query)
 
 
 def _figure_files(figures: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, bytes]:
@@ -192,6 +205,7 @@ def _document(tables: list[str], captions: dict[str, str], width: float) -> str:
         r"\documentclass{article}",
         r"\usepackage{booktabs,graphicx}",
         f"\\setlength{{\\textwidth}}{{{max(width, FITS['page']):g}bp}}",
+        r"\setlength{\emergencystretch}{2em}",
         r"\begin{document}",
         r"\input{method}",
         f"\\input{{tables/{tables[0]}}}",

@@ -21,6 +21,10 @@ class Figure(NamedTuple):
         words = (value for name, value in self.query.items() if name not in ("workload", "x"))
         return "-".join(" ".join(map(str, words)).split()).removeprefix("curves-")
 
+    @property
+    def spans_workloads(self) -> bool:
+        return self.query["chart"] in ("boxes", "transfer", "gaps", "profiles")
+
 
 def figures_for(
     comparison: Comparison, index: int, series_of: Mapping[str, Sequence[str]]
@@ -34,9 +38,6 @@ def figures_for(
         yield Figure("Paths", own | {"chart": "paths"})
     for series in leading_series(names, compared.metrics):
         yield Figure(series, own | {"chart": "curves", "series": series} | along)
-    for label, its in series_of.items():
-        if not is_function and any(name.startswith("lr/") for name in its):
-            yield Figure(f"Rate by layer: {label}", own | {"chart": "layers", "label": label})
     metric = compared.measure.title.capitalize()
     varied = {
         axis.hyperparameter: None
@@ -58,3 +59,6 @@ def figures_for(
             yield Figure(f"The gap as {listed(sizes)} grows", own | {"chart": "gaps"})
     if len(comparison.workloads) > 1 and comparison.profiles:
         yield Figure("Performance profile over all workloads", {"chart": "profiles"})
+    for label, its in series_of.items():
+        if not is_function and any(name.startswith("lr/") for name in its):
+            yield Figure(f"Rate by layer: {label}", own | {"chart": "layers", "label": label})

@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from optbench.analysis.curves import require_known
+from optbench.analysis.reports import sections
 from optbench.analysis.reports.palette import entry_colours
 from optbench.api.dependencies import TheService
 from optbench.api.files.specs import to_yaml
@@ -49,6 +50,7 @@ def job_page(job_id: str, request: Request, service: TheService) -> Response:
         view=view,
         comparison=results.comparison,
         shown=workload_section(service.db, results, view.workload),
+        across=sections.across(results.comparison),
         colours=entry_colours(results.plan),
         metrics=_metric_choices(results.plan),
         runs=runs,

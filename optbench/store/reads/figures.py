@@ -16,7 +16,8 @@ from optbench.store.database import Database
 from optbench.store.reads.results import read_results
 from optbench.store.reads.runs import read_series, series_names
 
-Draw = Callable[[ChartQuery], dict[str, Any]]
+Draw = Callable[..., dict[str, Any]]
+"""Takes a ChartQuery, and fields to replace in it. Those give entries their new names."""
 
 
 class JobResults(NamedTuple):
@@ -42,12 +43,12 @@ def charts_of(db: Database, job_id: str, for_print: bool = False) -> Draw:
     plan, runs = read_results(db, job_id)
     names = series_names(db, [run.id for run in runs])
 
-    def drawn(query: ChartQuery) -> dict[str, Any]:
+    def drawn(query: ChartQuery, **replaced: Any) -> dict[str, Any]:
         new = renamed(plan, runs, query.rename)
         asked = {field: list(map(new.name, getattr(query, field))) for field in ("label", "hide")}
-        source = Source(
-            new.plan, new.runs, partial(read_series, db), names, query.model_copy(update=asked)
-        )
+        given = query.model_dump(include=set(ChartQuery.model_fields))
+        query = ChartQuery.model_validate(given | asked | replaced)
+        source = Source(new.plan, new.runs, partial(read_series, db), names, query)
         return draw_for_print(source) if for_print else draw(source)
 
     return drawn
