@@ -1,5 +1,9 @@
 """Which trainers' runs can stand in for each other."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
 import numpy
 import torch
 
@@ -39,6 +43,33 @@ def fingerprint(revisions: dict[str, str]) -> str:
 
 def torch_settings() -> list[str]:
     """Those that move numbers. torch's older switches for TF32 show in these too."""
+    return [str(torch.get_default_dtype()), *(each.fp32_precision for each in _products())]
+
+
+@contextmanager
+def using_torch_settings(settings: Sequence[str]) -> Iterator[None]:
+    before = torch_settings()
+    _set(settings)
+    try:
+        yield
+    finally:
+        _set(before)
+
+
+def _set(settings: Sequence[str]) -> None:
+    dtype, *precisions = settings
+    torch.set_default_dtype(getattr(torch, dtype.removeprefix("torch.")))
+    if precisions != torch_settings()[1:]:
+        # torch refuses to read an older switch that disagrees with its newer one.
+        older = (
+            "medium" if "bf16" in precisions else "high" if precisions[1] == "tf32" else "highest"
+        )
+        torch.set_float32_matmul_precision(older)
+        torch.backends.cudnn.allow_tf32 = precisions[2] == "tf32"
+        for each, precision in zip(_products(), precisions, strict=True):
+            each.fp32_precision = precision
+
+
+def _products() -> list[Any]:
     backends = torch.backends
-    products = backends, backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul  # type: ignore[attr-defined]
-    return [str(torch.get_default_dtype()), *(each.fp32_precision for each in products)]
+    return [backends, backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]  # type: ignore[attr-defined]

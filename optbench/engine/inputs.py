@@ -24,7 +24,8 @@ EXAMPLES_AT_ONCE = 64
 class RunInputs:
     def __init__(self, resources: Resources, loop: str) -> None:
         """`loop` is this process's revision of that part, which a bundle may have changed."""
-        self._resources, self._log, self._loop = resources, resources.plugins.inputs, loop
+        self._resources, self._log = resources, resources.plugins.inputs
+        self._loop = " ".join([loop, *resources.plugins.patches()])
         self._is_stale = resources.plugins.is_stale
         self._jobs: set[str] = set()
         self._data: dict[str, str] = {}

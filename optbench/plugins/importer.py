@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from optbench.bundles.sources import SHARED, Sources, is_installed
@@ -105,6 +105,10 @@ class Importer(MetaPathFinder):
 
 def is_plugin_code(module: object) -> bool:
     return isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Loader)
+
+
+def is_plugin_function(function: FunctionType) -> bool:
+    return isinstance(function.__globals__.get("__loader__"), _Loader)
 
 
 def _editable_file(name: str, path: Sequence[str] | None) -> Path | None:

@@ -19,6 +19,7 @@ from torch.optim import Optimizer
 from optbench.bundles.sources import SHARED, likely_names
 from optbench.datasets import RawData
 from optbench.plugins.importer import Importer
+from optbench.plugins.patches import is_patched
 from optbench.plugins.signatures import Signature
 from optbench.problems.contract import Problem
 from optbench.registration import Registration, registration_of
@@ -88,6 +89,11 @@ class Registry:
 
     def describe(self) -> Plugins:
         return self._description
+
+    def patches(self) -> list[str]:
+        """Every plugin's hash, if one may change what another computes by having patched torch."""
+        plugins = self._importer.plugins
+        return sorted(each.hash() for each in plugins) if len(plugins) > 1 and is_patched() else []
 
     def is_stale(self) -> bool:
         """Whether a plugin's code, or a file that it read as it loaded, has changed on disk."""

@@ -21,6 +21,8 @@ class Inventory(BaseModel):
     plugins: Plugins
     obstacle: str | None = None
     """Why it cannot train just now."""
+    torch_settings: list[str] = Field(default_factory=list)
+    """As its plugins left them. They are in the fingerprint."""
 
 
 class Holding(BaseModel):

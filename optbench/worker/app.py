@@ -86,7 +86,7 @@ class Worker:
         before_task_publish.disconnect(self._ring)
         for slot in self._slots:
             with slot.turn, suppress(*OUTAGES):
-                slot.trainer.kill()
+                slot.end_trainers()
                 check_out(self._service.db, slot.presence.identity.name)
         if self._sent:
             self._sent.close()

@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -30,7 +30,7 @@ from optbench.engine.environment import (
     release_host_memory,
 )
 from optbench.engine.failures import failure_of
-from optbench.engine.fingerprint import fingerprint, revisions, torch_settings
+from optbench.engine.fingerprint import fingerprint, revisions, torch_settings, using_torch_settings
 from optbench.engine.inputs import RunInputs
 from optbench.engine.passes.blocks import keep_compiled_code_in
 from optbench.engine.resources import BrokenProblem, Resources
@@ -77,7 +77,7 @@ class Child:
             keep_compiled_code_in(setup.downloads / "compiled")
         if setup.root and setup.is_bundle:
             os.chdir(setup.root)
-        plugins = Registry.load(setup.plugin_files, setup.root)
+        plugins = Registry() if setup.is_clean else Registry.load(setup.plugin_files, setup.root)
         resources = Resources(self._folders, plugins, setup.accelerates)
         resources.sign_of_life = self._should_pause
         inventory = Inventory(
@@ -86,8 +86,9 @@ class Child:
             fingerprint=fingerprint(parts),
             environment=environment(self._device),
             plugins=plugins.describe(),
+            torch_settings=torch_settings(),
         )
-        inputs, settings = RunInputs(resources, parts["loop"]), torch_settings()
+        inputs = RunInputs(resources, parts["loop"])
         while True:
             request = self._requests.get()
             if isinstance(request, Check):
@@ -96,9 +97,6 @@ class Child:
                 self._stack = None
                 clear(torch.device(self._device))
             elif isinstance(request, Train):
-                if not request.runs[0].plugins and torch_settings() != settings:
-                    self._parent.send(Failed("outdated", "A plugin has changed torch's settings."))
-                    continue
                 if isinstance(ending := self._attempt(request, resources), Paused):
                     ending = replace(ending, inputs=inputs.of(request.runs))
                 self._parent.send(ending)
@@ -126,7 +124,9 @@ class Child:
 
     def _attempt(self, request: Train, resources: Resources) -> Paused | Failed:
         try:
-            return self._train(request, resources)
+            settings = request.torch_settings
+            with using_torch_settings(settings) if settings else nullcontext():
+                return self._train(request, resources)
         except BrokenProblem as error:
             failed = RunProgress(outcome=failure_of(error.__cause__ or error))
             self._parent.send(Report([failed] * len(request.runs)))

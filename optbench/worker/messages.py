@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -27,6 +27,8 @@ class Setup:
     """The folder that plugins were copied to, whose own name must not matter."""
     is_bundle: bool = False
     """Whether that is a bundle's, and so the folder to work in."""
+    is_clean: bool = False
+    """Whether it loads no plugin, not even an installed one."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Train:
     scratch: Path
     parked_run: int | None = None
     """The id of the one run, where it is to stay in memory between its slices."""
+    torch_settings: Sequence[str] = ()
+    """Those to train with, if not the trainer's own."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -53,6 +53,7 @@ class Slice:
     stopping: threading.Event
     threads: Callable[[], int]
     """How many the trainer may use just now."""
+    torch_settings: Sequence[str] = ()
     _reported_at: float = 0.0
     """When the trainer last told of progress. After a pause, it then writes the checkpoints."""
 
@@ -100,7 +101,10 @@ class Slice:
     def _watch(self, checkpoints: list[Path] | None, threads: int) -> Paused | Failed:
         settings = self.service.settings
         specs = [run.spec for run in self.claim.runs]
-        self.trainer.send(Train(specs, threads, checkpoints, self.scratch, self.claim.parked_run))
+        parked = self.claim.parked_run
+        self.trainer.send(
+            Train(specs, threads, checkpoints, self.scratch, parked, self.torch_settings)
+        )
         began, ends_at, pause_sent = time.monotonic(), None, False
         seconds = slice_seconds(settings.slice_seconds, (run.checkpoint for run in self.claim.runs))
         look_up = min(LOOK_UP_SECONDS, settings.slice_seconds / 20)

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -45,6 +45,8 @@ class Slot:
     take_seat: Callable[[], AbstractContextManager[bool]]
     bundle_trainers: BundleTrainers | None
     turn: threading.Lock = field(default_factory=threading.Lock)
+    clean_trainer: Trainer | None = None
+    """For built-in runs, where `trainer` has plugins: those can change torch, and so a baseline."""
     last_used: Trainer | None = None
     parked: frozenset[int] = frozenset()
     is_called: bool = False
@@ -64,6 +66,10 @@ class Slot:
             finally:
                 self.turn.release()
         return has_drained
+
+    def end_trainers(self) -> None:
+        for trainer in filter(None, [self.trainer, self.clean_trainer]):
+            trainer.kill()
 
     def has_idled(self, seconds: float) -> bool:
         return (idle := self.idle) is not None and idle[1] - idle[0] >= seconds
@@ -149,7 +155,7 @@ class Slot:
     def _attempt(self, held: Claim, inventory: Inventory, recorder: Recorder) -> Failed | None:
         try:
             if not held.runs[0].spec.plugins:
-                return self._attempt_on(self.trainer, held, None, inventory, recorder)
+                return self._attempt_on(self._clean(inventory), held, None, inventory, recorder)
             if (origin := reuse.origin_of(self.service.db, held.fence)) is None:
                 return Failed("blameless", "Their job was deleted.")
             # A terminal has nothing else to train, so it waits to see what the other run reads.
@@ -162,6 +168,13 @@ class Slot:
             return Failed("error", str(lost_bundle))
         except OSError as error:
             return Failed("storage", f"The artifact store or this disk failed: {error}")
+
+    def _clean(self, inventory: Inventory) -> Trainer:
+        if not (inventory.plugins.names or inventory.plugins.broken):
+            return self.trainer
+        if not (self.clean_trainer and self.clean_trainer.is_alive):
+            self.clean_trainer = Trainer().begin(replace(self.trainer.setup, is_clean=True))
+        return self.clean_trainer
 
     def _trainer_for(self, held: Claim, bundle: str | None) -> AbstractContextManager[Trainer]:
         if bundle is None:
@@ -185,12 +198,21 @@ class Slot:
         trainer.parked |= {held.parked_run} if held.parked_run else set()
         threads = partial(self.cores.share, held.leaves_work)
         sent = {"bundle": origin.bundle} if origin and origin.bundle else {}
+        # All of a job's runs on a built-in workload are alike, in whichever process they train.
+        settings = () if held.runs[0].spec.workload.plugins else inventory.torch_settings
         try:
             ending = self._check(trainer, held, origin, recorder) if origin else False
             if ending is False:
                 with TemporaryDirectory(prefix="optbench-", ignore_cleanup_errors=True) as folder:
                     ending = Slice(
-                        self.service, held, trainer, recorder, Path(folder), self.stopping, threads
+                        self.service,
+                        held,
+                        trainer,
+                        recorder,
+                        Path(folder),
+                        self.stopping,
+                        threads,
+                        settings,
                     ).train(inventory.environment | sent)
         except (LeaseLost, DamagedCheckpoints, OSError, *OUTAGES):
             raise

@@ -238,3 +238,18 @@ def test_the_line_that_kept_runs_off_the_fast_path_is_named(here):
     said = here.run(*command).stderr
     assert f"lockstep: at step 2, it draws random numbers (mine.py, line {line})" in said
     assert re.search(r"\d+ of \d+ runs left the fast path", said)
+
+
+def test_a_plugins_patch_stays_out_of_the_baselines_and_its_dtype_holds_for_all(here):
+    spec = {
+        "workload": {"model": "linear", "dataset": "diabetes", "batch_size": "full", "steps": 2},
+        "optimizers": ["Descent", {"name": "rmsprop", "lr": 0.01}],
+        "seeds": 1,
+        "keep": ["weights"],
+    }
+    (file := here.folder / "spec.json").write_text(json.dumps(spec))
+    patch = "torch.optim.RMSprop.step = lambda *_: 1 / 0\ntorch.set_default_dtype(torch.float64)"
+    (plugin := here.folder / "mine.py").write_text(PLUGIN + patch)
+    job = report_of(here.run("run", file, "--plugin", plugin, "--json"))["job"]
+    saved = here.run("weights", job["id"], here.folder).stdout.split()
+    assert [x.dtype for file in saved for x in load_file(file).values()] == ["float64"] * 4

@@ -7,7 +7,7 @@ import torch
 
 from optbench.bundles.hashes import library_hash
 from optbench.engine.environment import device_obstacle, environment, is_out_of_memory
-from optbench.engine.fingerprint import fingerprint, revisions
+from optbench.engine.fingerprint import fingerprint, revisions, torch_settings, using_torch_settings
 from optbench.spec.revisions import REVISIONS
 from tests.engine.stacks import float64
 
@@ -35,6 +35,16 @@ def test_a_plugin_that_changes_torchs_settings_has_baselines_of_its_own():
         changed = revisions("cpu")
 
     assert changed["loop"] != revisions("cpu")["loop"]
+
+
+def test_one_trainers_torch_settings_can_be_lent_to_another():
+    usual, lent = torch_settings(), ["torch.float64", "none", "tf32", "ieee", "tf32"]
+    with using_torch_settings(lent):
+        assert (torch_settings(), torch.ones(1).dtype) == (lent, torch.float64)
+        assert torch.backends.cuda.matmul.allow_tf32
+
+    assert (torch_settings(), torch.backends.cuda.matmul.allow_tf32) == (usual, False)
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_an_optimizers_library_is_behind_its_revision_alone(monkeypatch):

@@ -2,9 +2,11 @@
 
 import os
 import sys
+from collections import OrderedDict
 from importlib import invalidate_caches
 
 import pytest
+import torch
 
 from optbench.engine.inputs import RunInputs
 from optbench.engine.resources import Resources
@@ -136,6 +138,34 @@ def test_one_plugins_file_is_no_input_of_another(write):
     reader = plugin_that(write, "pass", at_import="open('knobs.txt').close()")
     other = write("other.py", "import optbench\n@optbench.optimizer\ndef other(params): pass")
     assert trained(reader, other, name="other")[1] == {}
+
+
+@pytest.mark.parametrize(
+    ("patch", "is_patch"),
+    [
+        ("torch.nn.functional.relu = functools.wraps(torch.relu)(lambda x: x)", True),
+        ("torch.nn.ReLU.forward = lambda self, x: x", True),
+        ("class Tanh(torch.nn.ReLU): pass\ntorch.nn.Tanh = Tanh", True),
+        ("torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: None)", True),
+        ("class Tanh(torch.nn.ReLU): pass", False),
+    ],
+)
+def test_a_plugin_that_patches_torch_is_an_input_of_the_others(write, monkeypatch, patch, is_patch):
+    monkeypatch.setattr("torch.nn.functional.relu", torch.nn.functional.relu)
+    monkeypatch.setattr("torch.nn.ReLU.forward", torch.nn.ReLU.forward)
+    monkeypatch.setattr("torch.nn.Tanh", torch.nn.Tanh)
+    monkeypatch.setattr("torch.nn.modules.module._global_forward_pre_hooks", OrderedDict())
+    other = write("other.py", "import optbench\n@optbench.optimizer\ndef other(params): pass")
+    document = {"workload": {"function": "quartic"}, "optimizers": ["other"]}
+
+    def read(*plugins):
+        registry = Registry.load(plugins)
+        runs = [make_plan(document, Catalog.of([registry.describe()]), Limits())[1][0].spec]
+        return RunInputs(Resources(None, registry), "loop").of(runs)
+
+    alone = read(other)
+    beside = read(other, plugin_that(write, "pass", f"import functools\n{patch}"))
+    assert still_hold(alone, beside) != is_patch
 
 
 def test_a_log_that_a_plugin_writes_and_reads_back_is_no_input(write):
