@@ -11,7 +11,7 @@ from pathlib import Path
 
 from optbench.spec.fields import digest
 
-MISSING = "missing"
+MISSING, FOLDER = "missing", "folder"
 # A larger file is known by its size and time, as `make` would know it.
 LARGEST_HASHED_BYTES = 2**28
 # File systems round times, so a file this young may change again and keep its time.
@@ -20,13 +20,14 @@ SETTLED_SECONDS = 3
 _CODE = re.compile(r"\.(py|pyd|dylib|so(\.\d+)*)$")
 
 
-def file_hash(path: Path) -> str:
+def file_hash(path: Path, across_machines: bool = False) -> str:
+    """Copies of a large file on two machines may have different times."""
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
-            return "folder"
+            return FOLDER
         if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_HASHED_BYTES:
-            return digest([status.st_size, status.st_mtime_ns])
+            return digest([status.st_size, 0 if across_machines else status.st_mtime_ns])
         is_settled = time.time() - status.st_ctime > SETTLED_SECONDS
         return _sha256(path, status.st_ino, status.st_ctime_ns if is_settled else time.time_ns())
     except (OSError, ValueError):

@@ -1,24 +1,28 @@
 """All that a plugin's run depends on beyond its spec, and whether that is still as it was."""
 
 import hashlib
+import math
 import pickle
 import time
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from optbench.engine.environment import hardware_of
 from optbench.engine.loaders import Loader, Request
 from optbench.engine.resources import BrokenProblem, Resources
 from optbench.problems.contract import Problem
-from optbench.results.inputs import UNSURE, Inputs
+from optbench.results.inputs import PINNED, UNSURE, Inputs
+from optbench.spec.fields import digest
 from optbench.spec.runs import ProblemWorkload, RunSpec
 
 # Data that would take longer to go through is never taken for the same.
 MOST_HASHING_SECONDS = 30
 EXAMPLES_AT_ONCE = 64
+# Data may be read from files as it trains, so it is gone through again in this share of the time.
+HASHING_SHARE = 0.01
 
 
 class RunInputs:
@@ -28,7 +32,8 @@ class RunInputs:
         self._loop = " ".join([loop, *resources.plugins.patches()])
         self._is_stale = resources.plugins.is_stale
         self._jobs: set[str] = set()
-        self._data: dict[str, str] = {}
+        self._data: dict[str, tuple[Inputs, float]] = {}
+        """By problem, with the time at which to look again."""
 
     def is_outdated(self, job_id: str) -> bool:
         """Whether only a new process would see the present. A job's first stack looks deeper."""
@@ -51,13 +56,24 @@ class RunInputs:
         """What no hook sees: compiled code and loader processes read a problem's data."""
         inputs = {"loop": self._loop}
         if isinstance(workload := runs[0].workload, ProblemWorkload):
-            if (key := workload.problem.model_dump_json()) not in self._data:
-                self._data[key] = UNSURE
-                with suppress(BrokenProblem):  # training reports it
-                    problem = self._resources.problem(workload, torch.device("cpu"))
-                    self._data[key] = data_hash(problem)
-            inputs["data"] = self._data[key]
+            key = workload.problem.model_dump_json()
+            if key not in self._data or self._data[key][1] < time.monotonic():
+                self._data[key] = self._data_of(workload)
+            inputs |= self._data[key][0]
         return inputs
+
+    def _data_of(self, workload: ProblemWorkload) -> tuple[Inputs, float]:
+        try:
+            problem = self._resources.problem(workload, torch.device("cpu"))
+        except BrokenProblem:  # training reports it
+            return {"data": UNSURE}, math.inf
+        began = time.monotonic()
+        if (content := data_hash(problem)) == UNSURE or not _is_repeatable(problem.train):
+            return {"data": content}, math.inf
+        # Data that is computed may round differently on another processor, or on more threads.
+        alike = digest([workload.problem.options, hardware_of("cpu"), torch.get_num_threads()])
+        pin = f"{PINNED}data of:{workload.problem.name}\n{alike}"
+        return {"data": content, pin: content}, began + (time.monotonic() - began) / HASHING_SHARE
 
 
 def data_hash(problem: Problem) -> str:
@@ -70,13 +86,26 @@ def data_hash(problem: Problem) -> str:
         for start in range(0, len(split), EXAMPLES_AT_ONCE):
             rows = list(range(start, min(start + EXAMPLES_AT_ONCE, len(split))))
             try:
-                _Pickler(SimpleNamespace(write=content.update)).dump(loader[Request(rows, 0, ())])
+                _pickle(loader, rows, content.update)
             except Exception:  # If it is the data's fault, training will say so.
                 return UNSURE
             done, spent = done + len(rows), time.monotonic() - began
             if spent > MOST_HASHING_SECONDS / 10 and spent * total / done > MOST_HASHING_SECONDS:
                 return UNSURE
     return content.hexdigest()[:32]
+
+
+def _is_repeatable(split: Any) -> bool:
+    """It is not where a transform draws from a generator of its own."""
+    loader, rows = Loader(split, collate=list), list(range(min(len(split), EXAMPLES_AT_ONCE)))
+    first, second = hashlib.sha256(), hashlib.sha256()
+    for content in first, second:
+        _pickle(loader, rows, content.update)
+    return first.digest() == second.digest()
+
+
+def _pickle(loader: Loader, rows: list[int], write: Callable[[bytes], None]) -> None:
+    _Pickler(SimpleNamespace(write=write)).dump(loader[Request(rows, 0, ())])
 
 
 class _Pickler(pickle.Pickler):

@@ -2,9 +2,13 @@
 
 An input is named `KIND:TARGET`, such as `file:settings.json`, and is known only by a hash. A run
 may stand in for an equal one while each of its inputs still has the hash that it had.
+
+Some inputs are also pinned: a job stops if they differ between its runs. Those are the ones that
+a user would edit, and not those in which two sound workers differ.
 """
 
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,10 +17,10 @@ from types import FrameType
 
 from torch.utils.data import Dataset
 
-from optbench.bundles.hashes import file_hash, folder_hash, library_hash
+from optbench.bundles.hashes import FOLDER, MISSING, file_hash, folder_hash, library_hash
 from optbench.bundles.sources import SHARED, Sources
 from optbench.plugins import hooks
-from optbench.results.inputs import UNSURE, Inputs, joined
+from optbench.results.inputs import PINNED, UNSURE, Inputs, joined
 from optbench.spec.fields import digest
 
 # Each run stores the list. A plugin that reads more is always trained again.
@@ -29,6 +33,9 @@ _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 # These read on their own account, even where a plugin has set them off.
 _IMPORT_SYSTEM = ("importlib._bootstrap", "importlib.metadata", "linecache")
 _COMPILERS = ("torch._dynamo", "torch._inductor", "triton")
+_MACHINES_VARIABLES = re.compile(
+    r"^(SLURM|PBS|LSB|CUDA|NVIDIA|OMP|MKL|LC)_|RANK$|^(USER|LOGNAME|HOSTNAME|LANG|TERM|COLUMNS|LINES)$"
+)
 
 
 class InputLog:
@@ -42,6 +49,7 @@ class InputLog:
             self._folder, self._variables = Path.cwd(), dict(os.environ)
         # By reader: one of a plugin's own files, or a library.
         self._read: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._pins: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._first: Inputs = {}
         self._libraries: set[str] = set()
         self._outputs: set[Path] = set()
@@ -50,8 +58,9 @@ class InputLog:
 
     def of(self, sources: Iterable[str]) -> Inputs:
         """What the plugins with these hashes have read so far."""
-        inputs = joined(*(self._of(self._by_source[each]) for each in sources))
-        return inputs if len(inputs) <= MOST_INPUTS else {_UNSEEN: UNSURE}
+        plugins = [self._by_source[each] for each in sources]
+        inputs, pins = joined(*map(self._of, plugins)), joined(*map(self._pins_of, plugins))
+        return pins | (inputs if len(inputs) <= MOST_INPUTS else {_UNSEEN: UNSURE})
 
     def present(self, name: str) -> str:
         """The hash that this input has now."""
@@ -75,8 +84,9 @@ class InputLog:
         return "unknown"
 
     def changed_since_loading(self) -> bool:
-        """Whether a file or folder that was read at import has changed. It is quick to ask."""
-        return self._differ(self._when_loaded)
+        """Whether a path that is pinned, or was read at import, has changed. It is quick to ask."""
+        pins = {name: self._first[name] for each in [*self._pins.values()] for name in [*each]}
+        return self._differ(self._when_loaded | pins)
 
     def changed_since_read(self) -> bool:
         """Whether any input has, so that what this process keeps in memory may be out of date."""
@@ -86,6 +96,8 @@ class InputLog:
         """A change during loading is the plugins' own doing, and would recur at each reload."""
         self._first = {name: self.present(name) for name in list(self._first)}
         self._when_loaded = {name: x for name, x in self._first.items() if name.startswith(_PATHS)}
+        for pins in self._pins.values():
+            pins.update({name: self._portable(name) for name in pins})
 
     def note_sources(self, sources: Iterable[str]) -> None:
         """Those that are new belong to the plugin that was loaded last."""
@@ -106,21 +118,65 @@ class InputLog:
         if access == "library":
             self._libraries.add(target)
             self._note([target, *readers], f"library:{target}")
-        elif not is_file:
-            self._note(readers, f"variable:{target}" if access == "variable" else _UNSEEN)
-        elif (path := Path(target).absolute()) not in self._outputs:
-            if access == "output":
-                self._outputs.add(path)
-            else:
-                self._note(readers, self._name(access, path))
+        elif access == "unseen":
+            self._note(readers, _UNSEEN)
+        elif access == "output":
+            self._outputs.add(Path(target).absolute())
+        elif access == "variable" or Path(target).absolute() not in self._outputs:
+            name = self._name(access, Path(target).absolute()) if is_file else f"variable:{target}"
+            self._note(readers, name)
+            if self._is_users(access, target, readers, frame):
+                self._pin(readers, name)
 
-    def _of(self, plugin: Sources) -> Inputs:
+    def _is_users(
+        self, access: hooks.Access, target: str, readers: set[str], frame: FrameType
+    ) -> bool:
+        """A library's own business is left out, and so is where this machine keeps things."""
+        if libraries := readers & self._libraries.union(*(x.libraries for x in self._plugins)):
+            loading = (name for name, each in _callers(frame) if each.f_code.co_name == "<module>")
+            is_loading = not libraries.isdisjoint(name.partition(".")[0] for name in loading)
+            return access == "file" and not is_loading and Path(target).is_file()
+        if access == "variable":
+            is_path = self._variables.get(target, "").startswith("/")
+            return not (is_path or _MACHINES_VARIABLES.search(target))
+        return True
+
+    def _pin(self, readers: Collection[str], name: str) -> None:
+        if name in self._first and (now := self._portable(name)) != FOLDER:
+            for pins in (self._pins[each] for each in readers):
+                # A plugin often looks for a file, makes it where no hook sees, and reads it.
+                pins[name] = now if pins.get(name, MISSING) in (now, MISSING) else UNSURE
+
+    def _portable(self, name: str) -> str:
+        kind, _, target = name.partition(":")
+        with hooks.muted():
+            path = Path(self._root or "", target)
+            return file_hash(path, across_machines=True) if kind == "file" else self.present(name)
+
+    def _pins_of(self, plugin: Sources) -> Inputs:
+        """Paths start at the plugin's folder, which two workers may have in different places."""
+        pins, own = self._asked_by(plugin, self._pins), self._written()
+        if "variable:*" in pins:  # It went through them all.
+            own |= {name for name in pins if name.startswith("variable:")}
+        own |= {name for name, x in pins.items() if x == MISSING != self.present(name)}
+        home = (script := next(iter(plugin.files), self._folder)).parent
+        return {
+            PINNED + name.replace(f":{home}/", ":", 1) + f"\n{script.name}": x
+            for name, x in pins.items()
+            if name not in own
+        }
+
+    def _asked_by(self, plugin: Sources, by_reader: defaultdict[str, Inputs]) -> Inputs:
         readers = [*map(str, plugin.files)]
         if plugin.libraries:  # Which of them needs which cannot be seen, once each has loaded.
             readers += self._libraries
-        inputs = joined(*(self._read[each].copy() for each in readers))
+        inputs = joined(*(by_reader[each].copy() for each in readers))
         for own in plugin.files:
             inputs.pop(self._name("file", own), None)
+        return inputs
+
+    def _of(self, plugin: Sources) -> Inputs:
+        inputs = self._asked_by(plugin, self._read)
         if any(name.startswith(_PATHS) for name in inputs):
             # Elsewhere, the same code would have asked for other paths.
             place = f"place:{next(iter(plugin.files)).name}"
@@ -129,9 +185,12 @@ class InputLog:
 
     def _differ(self, inputs: Inputs) -> bool:
         """What the plugins have written themselves is no news to them."""
-        own = {self._name("file", path) for path in self._outputs}
-        own |= {self._name("folder", path.parent) for path in self._outputs}
-        return any(self.present(name) != inputs[name] for name in inputs.keys() - own - {_UNSEEN})
+        names = inputs.keys() - self._written() - {_UNSEEN}
+        return any(self.present(name) != inputs[name] for name in names)
+
+    def _written(self) -> set[str]:
+        files = {self._name("file", path) for path in self._outputs}
+        return files | {self._name("folder", path.parent) for path in self._outputs}
 
     def _note(self, readers: Collection[str], name: str) -> None:
         open_to_more = [

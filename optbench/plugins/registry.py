@@ -173,6 +173,7 @@ class Registry:
 
     @contextmanager
     def _guard(self, origin: str) -> Iterator[None]:
+        _seed()
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -195,11 +196,15 @@ def _definition(factory: Any) -> tuple[str, str]:
     return inspect.getfile(factory), factory.__qualname__
 
 
-def _make_problem(factory: Signature, options: Mapping[str, Any]) -> Problem:
-    """Under one seed, so that made-up data and random splits are the same for every run."""
+def _seed() -> None:
+    """So that made-up data and random splits are the same for every run, in every trainer."""
     torch.manual_seed(0)
     np.random.seed(0)
     random.seed(0)
+
+
+def _make_problem(factory: Signature, options: Mapping[str, Any]) -> Problem:
+    _seed()
     if not isinstance(problem := factory(**options), Problem):
         raise PluginError("a problem must return optbench.Problem(model=..., loss=..., train=...)")
     return problem

@@ -8,6 +8,10 @@ Inputs = dict[str, str]
 UNSURE = "unsure"
 """In place of a hash, for what changed during a run or cannot be checked. It never holds."""
 
+PINNED = "pinned:"
+"""It begins a second name for each input that must be the same throughout a job, on any worker.
+Whatever follows a line break in that name tells it from others, and is not shown."""
+
 
 def joined(*parts: Mapping[str, str]) -> Inputs:
     inputs: Inputs = {}
@@ -18,4 +22,9 @@ def joined(*parts: Mapping[str, str]) -> Inputs:
 
 
 def still_hold(inputs: Mapping[str, str], present: Mapping[str, str]) -> bool:
-    return all(was != UNSURE and present.get(name) == was for name, was in inputs.items())
+    read = ((name, was) for name, was in inputs.items() if not name.startswith(PINNED))
+    return all(was != UNSURE and present.get(name) == was for name, was in read)
+
+
+def pinned(inputs: Mapping[str, str]) -> Inputs:
+    return {name.removeprefix(PINNED): x for name, x in inputs.items() if name.startswith(PINNED)}

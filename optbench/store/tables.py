@@ -176,13 +176,13 @@ class AdditionRow(Table):
 
 
 class MarkRow(Table):
-    """What a job is tagged with, and what a worker needs for it."""
+    """What a job is tagged with, what a worker needs for it, and what its plugins have read."""
 
     __tablename__ = "marks"
     __table_args__ = (Index("marks_by_value", "kind", "value"),)
 
     job_id: Mapped[str] = _belongs_to("jobs.id", primary_key=True)
-    kind: Mapped[Literal["tag", "plugin", "plugin_name", "dataset"]] = mapped_column(
+    kind: Mapped[Literal["tag", "plugin", "plugin_name", "dataset", "input"]] = mapped_column(
         primary_key=True
     )
     value: Mapped[str] = mapped_column(primary_key=True)

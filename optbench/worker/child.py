@@ -196,7 +196,7 @@ def _checked(request: Check, plugins: Plugins, inputs: RunInputs) -> Inputs | Fa
     if any(run.plugins - plugins.sources for run in request.runs):
         why = "\n".join(plugins.broken.values()) or "Its libraries or its data have changed."
         return Failed("error", f"The code is not as it was when it was sent; send it again. {why}")
-    if request.new_for_job and inputs.is_outdated(request.new_for_job):
+    if request.job_id and inputs.is_outdated(request.job_id):
         return Failed("outdated", "A plugin has changed, or something that it reads.")
     return inputs.present(request.runs, request.names)
 

@@ -46,8 +46,8 @@ class Check:
 
     runs: list[RunSpec]
     names: Collection[str]
-    new_for_job: str | None
-    """Their job, if they have yet to begin and the trainer should look for edits first."""
+    job_id: str | None
+    """Their job, if the trainer should look for edits first."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from optbench.results.inputs import Inputs
 from optbench.service import Service
 from optbench.spec.runs import ModelWorkload
-from optbench.store.queue import leases
+from optbench.store.queue import leases, pins
 from optbench.store.queue.claims import Claim
 from optbench.store.queue.leases import Checkpoint
 from optbench.store.queue.upkeep import weights_key
@@ -66,6 +67,9 @@ class Slice:
         threads = self.threads()
         weights: dict[int, str] = {}
         while isinstance(ending := self._watch(files, threads), Paused):
+            admit = partial(pins.admit, self.service.db, self.claim.fence, ending.inputs or {})
+            if not patiently(admit, self.stopping):
+                return Failed("outdated", "Something that a plugin reads has changed.")
             weights |= {
                 self.claim.runs[row].id: self._store_weights(self.claim.runs[row].id, file)
                 for row, file in ending.weights.items()

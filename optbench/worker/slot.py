@@ -244,10 +244,8 @@ class Slot:
             recorder.pulse()
             return recorder.is_wanted and not (recorder.is_lost or self.stopping.is_set())
 
-        is_new = not (held.runs[0].checkpoint or self.presence.identity.only_job)
-        question = Check(
-            [run.spec for run in held.runs], origin.inputs, origin.job_id if is_new else None
-        )
+        job_id = None if self.presence.identity.only_job else origin.job_id
+        question = Check([run.spec for run in held.runs], origin.inputs, job_id)
         try:
             present = trainer.ask(question, self.service.settings.stall_seconds, keep_waiting)
         except TrainerDied as death:

@@ -145,6 +145,8 @@ class Trainer:
 def _environment() -> dict[str, str]:
     # By default OpenMP spins 300,000 times at each barrier, which is ruinous on shared cores.
     defaults = {"GOMP_SPINCOUNT": "10000"}
+    # Otherwise a vocabulary that is made from a `set` would differ from trainer to trainer.
+    defaults["PYTHONHASHSEED"] = "0"
     return defaults | {name: os.environ[name] for name in os.environ if not _SECRET.search(name)}
 
 

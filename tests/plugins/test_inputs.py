@@ -11,7 +11,7 @@ import torch
 from optbench.engine.inputs import RunInputs
 from optbench.engine.resources import Resources
 from optbench.plugins import Registry, inputs
-from optbench.results.inputs import still_hold
+from optbench.results.inputs import UNSURE, pinned, still_hold
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
@@ -93,8 +93,11 @@ def test_a_run_is_reused_until_something_that_it_read_changes(
     else:
         os.utime(write(changed, "2"), ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
         assert registry.inputs.changed_since_read()
-        assert registry.is_stale() == (when == "at_import")
+        assert registry.is_stale()
     assert not is_reused(read, plugin)
+    if "for name" not in reading:
+        assert pinned(read).keys() == pinned(later := trained(plugin)[1]).keys()
+        assert pinned(read) != pinned(later)
 
 
 def plugin_that(write, in_training, at_import="", path="mine/mine.py"):
@@ -108,7 +111,7 @@ def test_what_torch_reads_for_itself_is_no_input(write):
 def test_a_variables_value_is_not_kept(write, monkeypatch):
     monkeypatch.setenv("LAB_BETA", "confidential")
     _, read = trained(plugin_that(write, "os.environ['LAB_BETA']"))
-    assert list(read) == ["variable:LAB_BETA"]
+    assert "variable:LAB_BETA" in read
     assert "confidential" not in str(read)
 
 
@@ -120,6 +123,36 @@ def test_a_copy_in_another_folder_does_not_answer_for_the_first_folders_file(wri
     write("a/knobs.txt", "1")
     write("b/knobs.txt", "2")
     assert not is_reused(trained(first)[1], second)
+
+
+def test_two_copies_of_a_plugin_pin_their_files_under_one_name(write):
+    pins = []
+    for folder, knobs in {"a": "1", "b": "1", "c": "2"}.items():
+        write(f"{folder}/knobs.txt", knobs)
+        plugin = plugin_that(write, "(HERE / 'knobs.txt').read_text()", path=f"{folder}/mine.py")
+        pins.append(pinned(trained(plugin)[1]))
+    assert pins[0] == pins[1] != pins[2]
+    assert pins[0].keys() == pins[2].keys()
+
+
+@pytest.mark.parametrize(
+    "doing",
+    [
+        "os.getenv('SLURM_JOB_ID'), os.getenv('LOCAL_RANK'), os.path.expanduser('~')",
+        "dict(os.environ)",
+        "os.path.exists('logs') or os.mkdir('logs'); os.path.isdir('logs')",
+        "os.path.exists('log'); Path('log').write_text('step'); os.listdir()",
+        "os.path.exists('cache.pt') or torch.save(1, 'cache.pt')",
+    ],
+)
+def test_what_describes_the_machine_or_is_a_plugins_own_work_is_not_pinned(write, doing):
+    assert pinned(trained(plugin_that(write, doing))[1]) == {}
+
+
+def test_a_file_that_changes_between_two_readings_is_pinned_to_neither(write):
+    write("knobs.txt", "1")
+    twice = "open('knobs.txt').close(); os.truncate('knobs.txt', 0); open('knobs.txt').close()"
+    assert [*pinned(trained(plugin_that(write, twice))[1]).values()] == [UNSURE]
 
 
 def test_bundles_that_hold_the_same_file_share_their_runs(write, tmp_path, monkeypatch):
@@ -231,6 +264,7 @@ def test_a_librarys_dependencies_and_compiled_parts_are_inputs(
     plugin = plugin_that(write, "lab_optim.step()", "import lab_optim")
     registry, read = trained(plugin)
     assert is_reused(read, plugin)
+    assert ["defaults.txt" in name for name in pinned(read)] == [True]
 
     write(f"site/{changed}", "# another release")
     assert not is_reused(read, plugin)
@@ -276,3 +310,29 @@ def test_a_problems_data_counts_by_what_it_yields_though_no_hook_sees_it_read(wr
     monkeypatch.setenv("LAB_LAST", "1")
     monkeypatch.setattr("optbench.engine.inputs.MOST_HASHING_SECONDS", 0)
     assert not holds_for("too slow to tell")
+
+
+LAZY_DATA = """
+import numpy, optbench, torch
+class Lazy(torch.utils.data.Dataset):
+    def __len__(self): return 3
+    def __getitem__(self, row): return float(open("value").read()) + {noise}
+@optbench.problem
+def mine():
+    return optbench.Problem(model=torch.nn.Identity, loss=print, train=Lazy())
+"""
+
+
+@pytest.mark.parametrize(
+    ("noise", "pins"), [("torch.rand(())", 2), ("numpy.random.default_rng().random()", 0)]
+)
+def test_data_that_is_read_as_it_trains_is_pinned_if_it_repeats(write, monkeypatch, noise, pins):
+    monkeypatch.setattr("optbench.engine.inputs.HASHING_SHARE", 1)
+    registry = Registry.load([write("mine.py", LAZY_DATA.format(noise=noise))])
+    document = {"workload": {"problem": "mine"}, "optimizers": ["sgd"]}
+    runs = [make_plan(document, Catalog.of([registry.describe()]), Limits())[1][0].spec]
+    trainer, seen = RunInputs(Resources(None, registry), "loop"), set()
+    for value in "112":
+        write("value", value)
+        seen |= pinned(trainer.of(runs)).items()
+    assert len(seen) == pins

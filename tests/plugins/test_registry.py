@@ -205,3 +205,17 @@ def test_a_broken_plugins_name_does_not_fall_to_the_built_in(write, code):
         catalog.find("optimizer", catalog.optimizers, "Muon")
     found = [catalog.find("optimizer", catalog.optimizers, name) for name in ("muon", "SGD")]
     assert [info.name for info in found] == ["muon", "sgd"]
+
+
+def test_data_that_a_plugin_draws_as_it_loads_is_the_same_in_every_trainer(write):
+    code = """
+    import numpy, optbench, torch
+    from optbench.datasets import RawData
+    X = torch.randn(10, 2).numpy()
+    @optbench.dataset
+    def noise():
+        return RawData.from_arrays((X, numpy.random.rand(10)))
+    """
+    plugin = write("noise.py", code)
+    first, second = (Registry.load([plugin]).describe().sources for _ in range(2))
+    assert first == second != set()

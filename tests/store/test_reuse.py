@@ -2,12 +2,12 @@
 
 import pytest
 
-from optbench.results.inputs import UNSURE
+from optbench.results.inputs import PINNED, UNSURE
 from optbench.results.progress import Outcome
 from optbench.spec.catalog.plugins import PluginEntry, Plugins
 from optbench.spec.errors import SpecError
 from optbench.store.accounts.users import Caller
-from optbench.store.queue import control, reuse, slots
+from optbench.store.queue import control, leases, pins, reuse, slots
 from optbench.store.queue.edits import follow_edits
 from optbench.store.tables import JobRow, RunRow
 from tests.store.team import STEPS, spec
@@ -27,10 +27,19 @@ def work(team, slot, present):
     trained = 0
     while held := team.claim(slot):
         asked = reuse.origin_of(team.db, held.fence).inputs
-        if not reuse.reuse(team.db, held.fence, {name: present.get(name) for name in asked}):
-            team.commit(held, inputs=present if held.runs[0].spec.plugins else None)
+        if reuse.reuse(team.db, held.fence, {name: present.get(name) for name in asked}):
+            continue
+        inputs = present if held.runs[0].spec.plugins else None
+        if pins.admit(team.db, held.fence, inputs or {}):
+            team.commit(held, inputs=inputs)
             trained += len(held.runs)
+        else:
+            leases.give_back(team.db, held.fence)
     return trained
+
+
+def pinning(inputs):
+    return inputs | {PINNED + name: value for name, value in inputs.items()}
 
 
 @pytest.mark.parametrize(
@@ -103,6 +112,47 @@ def test_a_run_whose_file_changed_between_two_slices_stands_in_for_none(team):
     for present in OLD, NEW:
         team.submit(spec(optimizers=MINE))
         assert work(team, slot, present) == 1
+
+
+@pytest.mark.parametrize("first_seeds", ["trained", "cached"])
+@pytest.mark.parametrize("more_seeds", ["trained", "cached"])
+def test_a_job_stops_rather_than_mix_two_versions_of_a_file(team, first_seeds, more_seeds):
+    slot, old, new = team.slot(plugins=offering("a")), pinning(OLD), pinning(NEW)
+    for how, seeds, present in (first_seeds, [0], old), (more_seeds, [1], new):
+        if how == "cached":
+            team.submit(spec(optimizers=MINE, seeds=seeds))
+            work(team, slot, present)
+    job = team.submit(spec(optimizers=MINE))
+    work(team, slot, old)
+
+    control.add_seeds(team.db, Caller("owner"), job.id, [1], team.limits)
+    assert work(team, slot, new) == 0
+    assert [run.state for run in team.runs(job)] == ["succeeded", "cancelled"]
+    assert "the file 'knobs', which has changed" in team.job(job).error
+
+    jobs = team.count(JobRow)
+    control.retry(team.db, Caller("owner"), job.id, team.limits)
+    assert work(team, slot, new) == 2 - (more_seeds == "cached")
+    assert (team.job(job).state, team.count(JobRow)) == ("succeeded", jobs + 1)
+
+
+def test_a_slice_that_was_in_flight_as_its_job_stopped_is_held_to_the_same_version(team):
+    first, second, third = (team.slot(name, plugins=offering("a")) for name in "abc")
+    team.submit(spec(optimizers=MINE, seeds=3))
+    fences = [team.claim(slot).fence for slot in (first, second, third)]
+    admitted = [
+        pins.admit(team.db, *each)
+        for each in zip(fences, map(pinning, [OLD, NEW, NEW]), strict=True)
+    ]
+    assert admitted == [True, False, False]
+
+
+def test_workers_may_differ_in_what_is_not_pinned(team):
+    slot = team.slot(plugins=offering("a"))
+    job = team.submit(spec(optimizers=MINE))
+    work(team, slot, pinning(OLD) | {"variable:HOME": "here"})
+    control.add_seeds(team.db, Caller("owner"), job.id, 1, team.limits)
+    assert work(team, slot, pinning(OLD) | {"variable:HOME": "there"}) == 1
 
 
 @pytest.mark.parametrize(("present", "goes_on"), [(OLD, True), (NEW, False)])

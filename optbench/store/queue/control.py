@@ -17,6 +17,7 @@ from optbench.store.database import Database, now
 from optbench.store.errors import Conflict, Forbidden
 from optbench.store.queue.job_state import end, settle
 from optbench.store.queue.links import let_go, link_runs, linked_run_ids, relink, take_up
+from optbench.store.queue.pins import has_changed_input
 from optbench.store.queue.slots import live_slots, plugins_of
 from optbench.store.queue.submissions import (
     needed_plugins,
@@ -51,10 +52,10 @@ def delete_job(db: Database, caller: Caller, job_id: str) -> None:
 
 
 def retry(db: Database, caller: Caller, job_id: str, limits: Limits) -> Job:
-    """Train what failed or was cancelled. If its code is gone, start over on the new code."""
+    """Train what failed or was cancelled. If its code or an input has changed, start over."""
     with db.change_queue() as session:
         job = _job_to_train(session, caller, job_id)
-        outdated = _is_outdated(session, job)
+        outdated = has_changed_input(session, job) or _is_outdated(session, job)
         if job.state == "succeeded" or (job.state in LIVE and not outdated):
             raise Conflict(f"job {job.id} is {job.state}, so there is nothing to retry")
         if outdated:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session, aliased
 
-from optbench.results.inputs import still_hold
+from optbench.results.inputs import Inputs, joined, still_hold
 from optbench.store.database import Database, batches
 from optbench.store.queue.job_state import settle
 from optbench.store.queue.links import relink, stands_in
+from optbench.store.queue.pins import pin_inputs
 from optbench.store.queue.release import releasing
 from optbench.store.tables import IS_LIVE, IS_OPEN, IS_QUEUED, JobRow, LeaseRow, LinkRow, RunRow
 
@@ -52,16 +53,18 @@ def reuse(db: Database, fence: int, present: Mapping[str, str]) -> bool:
         session.flush()
         linked = select(LinkRow.job_id).where(LinkRow.run_id.in_([run.id for run in runs]))
         for job in session.scalars(select(JobRow).where(JobRow.id.in_(linked), IS_LIVE)).all():
-            positions = _replaceable(session, present, JobRow.id == job.id, IS_QUEUED)
-            for some in batches(sorted(positions)):
-                relink(session, job, LinkRow.position.in_(some), present=present)
-            settle(session, job)
+            found = _replaceable(session, present, JobRow.id == job.id, IS_QUEUED)
+            if pin_inputs(session, job, joined(*found.values())):
+                for some in batches(sorted(found)):
+                    relink(session, job, LinkRow.position.in_(some), present=present)
+                settle(session, job)
         runs.clear()  # Some are gone, and `settle` has counted the rest.
     return True
 
 
-def _replaceable(session: Session, present: Mapping[str, str], *which: Any) -> set[int]:
-    return {place for place, inputs in _earlier(session, *which) if still_hold(inputs, present)}
+def _replaceable(session: Session, present: Mapping[str, str], *which: Any) -> dict[int, Inputs]:
+    """By a link's position: what a run that could take its place has read."""
+    return {at: inputs for at, inputs in _earlier(session, *which) if still_hold(inputs, present)}
 
 
 def _earlier(session: Session, *which: Any) -> Iterable[Any]:

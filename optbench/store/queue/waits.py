@@ -119,7 +119,7 @@ class _Scene:
         needs: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         marks = select(MarkRow.job_id, MarkRow.kind, MarkRow.value)
         for job_id, kind, value in self._session.execute(
-            marks.where(MarkRow.job_id.in_(self._ids))
+            marks.where(MarkRow.job_id.in_(self._ids), MarkRow.kind != "input")
         ):
             needs[job_id, kind].add(value)
         return needs
