@@ -29,7 +29,7 @@ from optbench.engine.timing import time_passes
 from optbench.engine.training import Training
 from optbench.engine.updates.stacked import unstack
 from optbench.engine.widths import Footprint, TooWide, footprint_of, widest
-from optbench.plugins.globals import claim_weights, shared_state
+from optbench.plugins.globals import LibraryState, claim_weights, shared_state
 from optbench.results.progress import RunProgress
 from optbench.spec.fields import digest
 from optbench.spec.runs import FunctionWorkload, RunSpec
@@ -78,6 +78,7 @@ class Stack:
         self._refused: dict[str, str] = {}
         self._held: dict[int, dict[str, Any]] = {}
         self._has_begun, self._checked_use = False, ""
+        self._shared: dict[tuple[str, str], object] | None = None
         if footprints is not None and len(specs) > 1:
             self._require_best_width(footprints)
         self._set_up()
@@ -125,6 +126,7 @@ class Stack:
             if pausing and self._needs_proof:
                 self._go_past_checkpoints()
             if pausing or not ledger.live or time.monotonic() >= due:
+                self._require_nothing_shared(is_last=pausing or not ledger.live)
                 yield self._report()
                 if pausing or not ledger.live:
                     return
@@ -158,7 +160,10 @@ class Stack:
     def _set_up(self) -> None:
         """Make the runs as they are at the start or in their checkpoints, and their stepper."""
         vars(self).pop("training", None)  # free the last attempt's memory first
-        runs = [self._run(row) for row in range(len(self._specs))]
+        runs = [self._run(0)]
+        if self._shared is None:  # Before the others are made, whose constructors may overwrite it.
+            self._note_shared_state()
+        runs += [self._run(row) for row in range(1, len(self._specs))]
         stacked = [saved["stacked"] for saved in self._saved]
         if not self._resources.accelerates:
             self._refused["all"] = "OPTBENCH_ACCELERATORS is false"
@@ -173,7 +178,15 @@ class Stack:
         for row, run in enumerate(runs):
             if run.failure:
                 self.training.ledger.end(row, run.failure)
+
+    def _note_shared_state(self) -> None:
+        plugins, spec = self._resources.plugins, self._specs[0]
         self._shared = shared_state(self._problem) if self._needs_proof else {}
+        libraries = plugins.inputs.libraries_of(spec.plugins) if spec.is_own else set()
+        # A parked stack has its own import of those that are known to keep state.
+        self._libraries = LibraryState(
+            libraries - plugins.stateful if self._is_parked else libraries
+        )
 
     def _run(self, row: int) -> Run:
         plugins = self._resources.plugins
@@ -278,13 +291,21 @@ class Stack:
             training.advance()
             steps -= 1
 
+    def _require_nothing_shared(self, is_last: bool) -> None:
+        before, now = self._shared or {}, shared_state(self._problem) if self._shared else {}
+        changed = [at[0] for at, mark in before.items() if now.get(at) != mark]
+        self._libraries.note_new_modules()
+        if is_last and (names := self._libraries.changed()):
+            self._resources.plugins.stateful |= self._libraries.with_users(
+                {name.partition(".")[0] for name in names}
+            )
+            changed += names
+        if changed:
+            why = f"its plugin keeps state in {changed[0]}, which runs would share"
+            self._resources.renew_plugins()
+            raise Restart(range(len(self._specs)), why)
+
     def _report(self) -> list[RunProgress]:
-        if self._needs_proof:
-            now = shared_state(self._problem)
-            if changed := [at[0] for at, mark in self._shared.items() if now.get(at) != mark]:
-                why = f"its plugin keeps state in {changed[0]}, which runs would share"
-                self._resources.renew_plugins()
-                raise Restart(range(len(self._specs)), why)
         return [
             replace(progress, remarks=[*run.optimizers.remarks]) if not run.failure else progress
             for run, progress in zip(self.training.runs, self.training.ledger.report(), strict=True)

@@ -1,14 +1,14 @@
-"""What plugins keep in globals, on classes and around their problems, which runs would share."""
+"""What runs would share: the globals and classes of plugins and their libraries, and problems."""
 
 import inspect
 import random
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count, islice
-from types import FunctionType, MethodType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakSet
 
@@ -37,6 +37,55 @@ def shared_state(problem: Problem) -> dict[tuple[str, str], object]:
     return marks | {(f"its problem's `{name}`", ""): _mark(x, DEPTH) for name, x in functions}
 
 
+class LibraryState:
+    """The same for installed libraries. Only numbers count, as many fill a table on first use."""
+
+    def __init__(self, libraries: Collection[str]) -> None:
+        self._libraries = libraries
+        self._marks: dict[str, dict[str, object]] = {}
+        self.note_new_modules()
+
+    def note_new_modules(self) -> None:
+        for module in [*sys.modules] if self._libraries else ():
+            if module not in self._marks and module.partition(".")[0] in self._libraries:
+                self._marks[module] = _numbers_in(module)
+
+    def changed(self) -> list[str]:
+        """By their full names. It takes a while for a large library."""
+        return [
+            f"{module}.{name}"
+            for module, before in self._marks.items()
+            for name, mark in _numbers_in(module).items()
+            if mark != before.get(name)
+        ]
+
+    def with_users(self, libraries: set[str]) -> set[str]:
+        """With those that have imported something of theirs, and would hold on to it."""
+        users = {
+            module.partition(".")[0]
+            for module in self._marks
+            for _, value in _attributes(sys.modules.get(module))
+            if _home_of(value).partition(".")[0] in libraries
+        }
+        return libraries if users <= libraries else self.with_users(libraries | users)
+
+
+def _numbers_in(module: str) -> dict[str, object]:
+    marks = {}
+    for name, value in _attributes(sys.modules.get(module)):
+        with suppress(Exception):  # A library's objects may do anything when they are looked at.
+            if _home_of(value) in (module, ""):
+                marks[name] = _mark(value, DEPTH, module.partition(".")[0])
+    return marks
+
+
+def _home_of(value: Any) -> str:
+    """The name of a module, or of the one that defines a class or a function."""
+    if issubclass(type(value), ModuleType):
+        return str(vars(value).get("__name__"))
+    return str(value.__module__) if issubclass(type(value), type | FunctionType) else ""
+
+
 def claim_weights(params: Iterable[torch.Tensor]) -> bool:
     """False if another run has had some of them, as with a backbone that was loaded once."""
     storages = {p.untyped_storage() for p in params}
@@ -52,11 +101,14 @@ def _attributes(owner: object) -> list[tuple[str, Any]]:
     return [(name, x) for name, x in attributes if name[:2] != "__"]
 
 
-def _mark(value: Any, depth: int) -> object:
-    if isinstance(value, int | float | str | np.generic | count) or value is None:
+def _mark(value: Any, depth: int, library: str = "") -> object:
+    """In a `library`, it is None for what holds no number."""
+    if isinstance(value, int | float | np.generic | count):
         return repr(value)
+    if isinstance(value, str) or value is None:
+        return None if library else repr(value)
     if not depth:
-        return id(value)
+        return None if library else id(value)
     if isinstance(value, torch.Tensor):
         return id(value), value._version
     if isinstance(value, np.ndarray):
@@ -66,29 +118,33 @@ def _mark(value: Any, depth: int) -> object:
     if isinstance(value, torch.Generator):
         return value.get_state().numpy().tobytes()
     if isinstance(value, dict | list | set | deque | tuple):
-        items = islice(value.values() if isinstance(value, dict) else value, ITEMS)
-        return len(value), [_mark(item, depth - 1) for item in items]
-    return id(value), [_mark(each, depth - 1) for each in _inside(value)]
+        items = islice(dict.values(value) if isinstance(value, dict) else value, ITEMS)
+        outside, inside = len(value), [*items]
+    else:
+        outside, inside = id(value), [*_inside(value, library)]
+    marks = [mark for each in inside if (mark := _mark(each, depth - 1, library))]
+    return (outside, marks) if marks or not library else None
 
 
-def _inside(value: Any) -> Iterator[Any]:
+def _inside(value: Any, library: str) -> Iterator[Any]:
     if isinstance(value, torch.nn.Module):
         yield from value.buffers()
     if isinstance(value, MethodType):
         yield value.__self__
     elif isinstance(value, partial):
         yield from (value.func, *value.args, *value.keywords.values())
-    elif type(value) is SimpleNamespace or _is_own(value):
+    elif type(value) is SimpleNamespace or _is_own(value, library):
         is_module = isinstance(value, torch.nn.Module)  # whose mode is set before each use
         yield from (x for name, x in _attributes(value) if not (is_module and name == "training"))
         if isinstance(value, FunctionType):
             yield from _captured(inspect.unwrap(value))
 
 
-def _is_own(value: Any) -> bool:
+def _is_own(value: Any, library: str) -> bool:
     """What a data set caches for itself is no state of a run's."""
-    module = sys.modules.get(getattr(value, "__module__", None) or "")
-    return is_plugin_code(module) and not isinstance(value, torch.utils.data.Dataset)
+    name = str(getattr(value, "__module__", None))
+    is_own = name.partition(".")[0] == library if library else is_plugin_code(sys.modules.get(name))
+    return is_own and not isinstance(value, torch.utils.data.Dataset)
 
 
 def _captured(function: Any) -> Iterator[Any]:

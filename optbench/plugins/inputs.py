@@ -62,6 +62,21 @@ class InputLog:
         inputs, pins = joined(*map(self._of, plugins)), joined(*map(self._pins_of, plugins))
         return pins | (inputs if len(inputs) <= MOST_INPUTS else {_UNSEEN: UNSURE})
 
+    def libraries_of(self, sources: Iterable[str]) -> set[str]:
+        """Those that may keep these plugins' runs' state.
+
+        They are written for torch, or are plain Python that a plugin imports. That leaves out the
+        likes of scipy, which are large and keep none.
+        """
+        named = {library for each in sources for library in self._by_source[each].libraries}
+        for_torch, compiled = set(), set()
+        for name, module in [*sys.modules.items()] if named else ():
+            if (library := name.partition(".")[0]) in self._libraries:
+                names = getattr(module, "__dict__", {})
+                for_torch |= {library} if "torch" in names else set()
+                compiled |= {library} if str(names.get("__file__")).endswith(".so") else set()
+        return for_torch | (named - compiled)
+
     def present(self, name: str) -> str:
         """The hash that this input has now."""
         kind, _, target = name.partition(":")

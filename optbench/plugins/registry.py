@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import random
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -58,6 +59,8 @@ class Registry:
         self._problems: dict[str, Signature] = {}
         self._origin: tuple[Sequence[Path], Path | None] = (), None
         self._datasets: dict[str, RawData] = {}
+        self.stateful: set[str] = set()
+        """The libraries that have been seen to keep runs' state in their globals."""
 
     @classmethod
     def load(cls, files: Sequence[Path], root: Path | None = None) -> Self:
@@ -81,8 +84,13 @@ class Registry:
         return registry
 
     def again(self) -> Self:
-        """The same plugins, imported afresh: with classes and globals of their own."""
+        """The same plugins and `stateful` libraries, imported afresh: with globals of their own."""
+        for name, module in [*sys.modules.items()]:
+            is_python = str(getattr(module, "__dict__", {}).get("__file__")).endswith(".py")
+            if is_python and name.partition(".")[0] in self.stateful:
+                del sys.modules[name]
         fresh = self.load(*self._origin)
+        fresh.stateful, fresh.inputs = self.stateful, self.inputs
         if fresh.describe().sources != self.describe().sources:
             raise PluginError("a plugin was edited while its job trained; submit the job again")
         return fresh
