@@ -7,17 +7,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
-from sqlalchemy import select
+from sqlalchemy import select, text
+from sqlalchemy.orm import Session
 
 from optbench.atomic import staging
 from optbench.settings import Settings
 from optbench.spec.errors import SpecError
+from optbench.spec.fields import digest
 from optbench.store.buckets import ask
-from optbench.store.database import Database
+from optbench.store.database import Database, next_fence
 from optbench.store.errors import Conflict
 from optbench.store.tables import DeploymentRow
 
@@ -26,6 +29,8 @@ UPLOADS = "uploads"
 WEIGHTS = "weights"
 BUNDLES = "bundles"
 FOLDERS = (CHECKPOINTS, UPLOADS, WEIGHTS, BUNDLES)
+# Which copy of the database uses the store, and the last number that it drew. Backups leave it out.
+IN_USE = "in-use"
 
 PIECE_BYTES = 4 * 2**20
 
@@ -49,7 +54,9 @@ def _failing_as_os_error() -> Iterator[None]:
 class Artifacts:
     """Whatever goes wrong with the store is an OSError."""
 
-    def __init__(self, url: str, deployment_id: str) -> None:
+    def __init__(self, url: str, deployment_id: str, is_own: bool = False) -> None:
+        """It `is_own` inside an embedded home, which is only ever copied whole."""
+        self.is_own = is_own
         try:
             self._files, self.root = fsspec.url_to_fs(url, use_listings_cache=False)
         except (ImportError, ValueError) as error:
@@ -137,9 +144,9 @@ def open_artifacts(db: Database, settings: Settings) -> Artifacts:
     with db.change_queue() as session:
         deployment = session.scalars(select(DeploymentRow)).one()
         url = settings.artifact_url or str(settings.home / "artifacts")
-        artifacts = Artifacts(url, deployment.id)
-        # One machine cannot mistake its own home, so that folder is simply made again.
         is_own = settings.is_embedded and not settings.artifact_url
+        artifacts = Artifacts(url, deployment.id, is_own)
+        # One machine cannot mistake its own home, so that folder is simply made again.
         if is_own or not deployment.has_artifacts:
             # Each deployment's workers would take the other's checkpoints for litter.
             if not is_own and artifacts.is_anothers():
@@ -155,7 +162,46 @@ def open_artifacts(db: Database, settings: Settings) -> Artifacts:
             f"deployment-{deployment.id}. Point OPTBENCH_ARTIFACT_URL at the shared one"
         )
     artifacts.make_folders()
+    require_sole_use(db, artifacts)
     return artifacts
+
+
+def require_sole_use(db: Database, artifacts: Artifacts) -> None:
+    """A restored database has its original's id, and each would sweep away the other's files.
+
+    A dump is restored under a new identity. A snapshot of the server keeps it, but is behind.
+    """
+    if artifacts.is_own:
+        return
+    with TemporaryDirectory(prefix="optbench-") as scratch:
+        file = Path(scratch) / IN_USE
+        noted = file.read_text().split() if artifacts.get(IN_USE, file) else None
+        with db.change_queue() as session:
+            identity, last = _identity(session)
+            if noted and (noted[0] != identity or int(noted[1]) > last):
+                raise Conflict(
+                    f"another copy of this database uses {artifacts.root}; point "
+                    "OPTBENCH_ARTIFACT_URL at a copy of that store. If you have, or if the other "
+                    f"service is gone for good, delete {artifacts.root}/{IN_USE}"
+                )
+            if (fence := next_fence(session)) is not None:
+                last = session.scalars(select(fence)).one()
+        file.write_text(f"{identity} {last}")
+        with suppress(OSError):  # A full store must still be swept.
+            artifacts.put(file, IN_USE)
+
+
+def _identity(session: Session) -> tuple[str, int]:
+    """With the last fence that it has drawn."""
+    if (bind := session.connection().engine).dialect.name == "sqlite":
+        return digest(str(Path(str(bind.url.database)).resolve())), 0
+    query = """
+        SELECT oid || '-' || 'deployment'::regclass::oid,
+            coalesce(pg_sequence_last_value(pg_get_serial_sequence('leases', 'id')), 0)
+        FROM pg_database WHERE datname = current_database()
+    """
+    identity, last = session.execute(text(query)).one()
+    return identity, last
 
 
 def bundle_key(bundle_id: str) -> str:

@@ -6,7 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    create_engine,
+    event,
+    func,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import (
     ArgumentError,
     InterfaceError,
@@ -106,6 +116,14 @@ def now(session: Session) -> float:
         on_postgres = session.get_bind().dialect.name == "postgresql"
         session.info["now"] = session.scalar(clock) if on_postgres else time.time()
     return float(session.info["now"])
+
+
+def next_fence(session: Session) -> ColumnElement[int] | None:
+    """No lower than the clock: a restored backup would hand out numbers that workers still hold."""
+    if session.get_bind().dialect.name != "postgresql":
+        return None
+    sequence = func.pg_get_serial_sequence("leases", "id")
+    return func.setval(sequence, func.greatest(func.nextval(sequence), int(now(session) * 1e6)))
 
 
 def batches(items: Sequence[Item], size: int = 5000) -> Iterator[Sequence[Item]]:

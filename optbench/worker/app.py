@@ -14,6 +14,7 @@ from celery.signals import before_task_publish
 from optbench.broker import TRAIN_TASK
 from optbench.service import Service
 from optbench.store.database import OUTAGES
+from optbench.store.errors import Refusal
 from optbench.store.queue.edits import follow_edits
 from optbench.store.queue.parking import unpark_stranded
 from optbench.store.queue.slots import SlotIdentity, check_out, names_of
@@ -169,6 +170,8 @@ class Worker:
             log.warning("Waiting for the database: %s", str(error).splitlines()[0])
         except TrainerDied as error:
             self._failure = error
+            log.error("%s", error)
+        except Refusal as error:
             log.error("%s", error)
         except Exception:
             log.exception("Unexpected error; carrying on")

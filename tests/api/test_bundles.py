@@ -161,6 +161,7 @@ def test_a_restored_backup_has_the_bundles(coder, service, team, slot, postgres,
     shutil.copytree(service.artifacts.root, tmp_path / "artifacts")
     url = postgres.new_database()
     subprocess.run([postgres_program("psql"), url], input=dump, check=True, capture_output=True)
+    (tmp_path / "artifacts" / "in-use").unlink(missing_ok=True)
     with closing(Service.open(Settings(home=tmp_path, database_url=url))) as restored:
         held = claim(restored.db, slot)
         bundle_id = reuse.origin_of(restored.db, held.fence).bundle

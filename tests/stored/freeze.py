@@ -76,6 +76,7 @@ def freeze(folder, name, **settings):
         server.wait()
         for line in deployment.run("token", "list").stdout.splitlines():
             deployment.run("token", "revoke", line.split()[0])
+        (deployment.home / "artifacts" / "in-use").unlink(missing_ok=True)
         with tarfile.open(folder / f"{name}.tar.xz", "w:xz") as archive:
             for path in [*deployment.home.glob("optbench.db*"), deployment.home / "artifacts"]:
                 archive.add(path, path.name)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, bindparam, exists, func, select, update
+from sqlalchemy import Select, bindparam, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from optbench.spec.runs import DeviceType, RunSpec
 from optbench.store.accounts.users import charge, usage
-from optbench.store.database import Database, now
+from optbench.store.database import Database, next_fence, now
 from optbench.store.queue.leases import Checkpoint, revoke
 from optbench.store.queue.parking import RESTARTED
 from optbench.store.queue.stacks import next_runs, next_stack
@@ -151,7 +151,7 @@ def _next_job(
 
 def _lease(session: Session, job: JobRow, claimant: Claimant) -> int:
     lease = LeaseRow(
-        id=_next_fence(session),
+        id=next_fence(session),
         seat=claimant.seat,
         job_id=job.id,
         owner=job.owner,
@@ -166,14 +166,6 @@ def _lease(session: Session, job: JobRow, claimant: Claimant) -> int:
     charge(session, job.owner, claimant.slice_seconds)
     session.flush()
     return lease.id
-
-
-def _next_fence(session: Session) -> ColumnElement[int] | None:
-    """No lower than the clock: a restored backup would hand out numbers that workers still hold."""
-    if session.get_bind().dialect.name != "postgresql":
-        return None
-    sequence = func.pg_get_serial_sequence("leases", "id")
-    return func.setval(sequence, func.greatest(func.nextval(sequence), int(now(session) * 1e6)))
 
 
 def _hold(session: Session, run_ids: list[int], fence: int) -> Sequence[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Select, delete, exists, select, text
 from sqlalchemy.orm import Session
 
-from optbench.store.artifacts import CHECKPOINTS, WEIGHTS, Artifacts
+from optbench.store.artifacts import CHECKPOINTS, WEIGHTS, Artifacts, require_sole_use
 from optbench.store.database import Database, now
 from optbench.store.queue.job_state import end, settle
 from optbench.store.queue.leases import revoke
@@ -83,6 +83,7 @@ def repin_jobs(db: Database) -> None:
 
 def sweep(db: Database, artifacts: Artifacts, keep_seconds: float) -> None:
     """Delete the checkpoints and weights that no run points to, or will."""
+    require_sole_use(db, artifacts)
     with db.change_queue() as session:
         session.execute(delete(SlotRow).where(SlotRow.expires_at < now(session) - 3600))
         for run in _given_up(session, before=now(session) - keep_seconds):
