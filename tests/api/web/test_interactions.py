@@ -250,7 +250,8 @@ def test_every_configuration_of_a_tuned_job_is_drawn(page, team):
     expect(figure.locator(".mark-line path")).to_have_count(8)
 
 
-def test_a_chart_of_several_panels_shows_one_and_has_a_menu(page, team):
+@pytest.fixture(scope="module")
+def by_size(team):
     sizes = {
         "model": "mlp",
         "dataset": "digits",
@@ -259,7 +260,11 @@ def test_a_chart_of_several_panels_shows_one_and_has_a_menu(page, team):
         "eval_every": 10,
     }
     grids = [{"name": name, "lr": [rate, 2 * rate]} for name, rate in RATES.items()]
-    figure = drawn(page, f"/jobs/{plain_job(team, grids, workload=sizes).id}", "transfer")
+    return plain_job(team, grids, workload=sizes)
+
+
+def test_a_chart_of_several_panels_shows_one_and_has_a_menu(page, by_size):
+    figure = drawn(page, f"/jobs/{by_size.id}", "transfer")
     first = figure.locator(".mark-line path").first.get_attribute("d")
     figure.get_by_label("Panel").select_option("sgd")
     expect(figure.locator(".mark-line path").first).not_to_have_attribute("d", first)
@@ -269,9 +274,9 @@ def test_a_chart_of_several_panels_shows_one_and_has_a_menu(page, team):
     expect(figure.get_by_label("Panel")).to_have_value("sgd")
 
 
-def test_a_chart_far_from_the_screen_waits_but_is_printed(page, job):
-    page.goto(f"/jobs/{job.id}", wait_until="networkidle")
-    expect(page.locator("figure#boxes svg")).to_have_count(0)
+def test_a_chart_far_from_the_screen_waits_but_is_printed(page, by_size):
+    page.goto(f"/jobs/{by_size.id}", wait_until="networkidle")
+    expect(page.locator("figure#gaps svg")).to_have_count(0)
     count = "window.printed = document.querySelectorAll('svg.marks').length"
     page.evaluate(f"addEventListener('afterprint', () => {count})")
     page.pdf()
