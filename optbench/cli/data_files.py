@@ -17,6 +17,9 @@ from optbench.spec.errors import SpecError, unknown, within
 from optbench.spec.fields import digest
 from optbench.spec.limits import Limits
 
+# Raise it when some file is read differently, or what an older reader made of it would come back.
+READER_REVISION = 2
+
 _FIELDS = {"file", *UploadOptions.model_fields, *DatasetOptions.model_fields}
 
 
@@ -114,5 +117,5 @@ def _name(file: Path, options: UploadOptions) -> str:
     """It changes with the file and with the way to read it, so an edit never meets an old name."""
     with file.open("rb") as content:
         hashed = hashlib.file_digest(content, "sha256").hexdigest()
-    identity = digest([hashed, options.model_dump(exclude_defaults=True)])
+    identity = digest([hashed, options.model_dump(exclude_defaults=True), READER_REVISION])
     return f"{dataset_name(file)}-{identity[:12]}"

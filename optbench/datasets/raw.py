@@ -55,7 +55,7 @@ class Split:
         if self.is_sparse:
             return self[np.random.RandomState(0).permutation(len(self))]
         for array in self.inputs, self.targets:
-            np.random.RandomState(0).shuffle(array)
+            np.random.RandomState(0).shuffle(_as_records(array))
         return self
 
 
@@ -142,6 +142,13 @@ class RawData:
             sparse=self.train.is_sparse,
             **self.facts,
         )
+
+
+def _as_records(array: Array) -> Array:
+    """The same memory with each row as one item, which numpy swaps far faster."""
+    if not (array.size and array.flags.c_contiguous):
+        return array
+    return array.reshape(-1).view(f"V{array[0].nbytes}")
 
 
 def _hold_out(whole: Split, one_in: int) -> tuple[Split, Split]:

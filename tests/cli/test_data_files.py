@@ -41,6 +41,12 @@ def test_a_file_is_sent_once_until_it_is_edited(resolve, sent, tmp_path):
     }
 
 
+def test_a_file_is_read_again_once_the_reader_has_changed(resolve, monkeypatch):
+    before = resolve("table.csv")
+    monkeypatch.setattr("optbench.cli.data_files.READER_REVISION", 99)
+    assert resolve("table.csv") != before
+
+
 def test_another_way_to_read_a_file_is_another_data_set(resolve, sent):
     axis = [{"file": "table.csv", "target": column, "validation": [0, 0.2]} for column in "xy"]
     resolved = resolve({"values": axis})["values"]

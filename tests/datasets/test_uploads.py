@@ -433,3 +433,14 @@ def test_a_wide_libsvm_file_stays_sparse_with_each_row_beside_its_label(upload, 
     assert (train.targets == columns % 2).all()
     with pytest.raises(SpecError, match=r"^standardize: "):
         loaded(info, standardize=True)
+
+
+@pytest.mark.parametrize("stray", ["**dog**", "<b>dog</b>", "\x1b[32mdog", "d\tog", "dgo"])
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_a_stray_label_makes_no_class_of_its_own_unless_declared(upload, format, stray):
+    frame = pd.DataFrame({"x": 0.5, "label": ["cat", "dog"] * 5 + [stray]})
+    content = frame.to_parquet() if format == "parquet" else frame.to_csv()
+    row = 11 if format == "parquet" else 12
+    with pytest.raises(SpecError, match=f"row {row}, column 'label'.* is alone in its class"):
+        upload(content, format)
+    assert upload(content, format, categorical=["label"]).outputs == 3

@@ -19,6 +19,8 @@ from optbench.spec.errors import SpecError
 
 MOST_CATEGORIES = 256
 FEW = 20
+# Where most classes have this many examples, one with a single example is a slip of the pen.
+USUAL_CLASS = 5
 IDENTIFIERS = {"id", "index", "unnamed: 0"}
 INVISIBLE = {"Cc", "Cf"}  # Unicode's controls and formatting marks
 
@@ -87,7 +89,12 @@ def _classes(column: Column, declared: bool) -> Array:
         column.refuse(
             column.matches("" if declared else numbers.MISSING), "is no class; remove the row"
         )
-    return _categories(column, MOST_CLASSES, declared).codes
+    codes = _categories(column, MOST_CLASSES, declared).codes
+    if not declared and np.median(counts := np.bincount(codes)) >= USUAL_CLASS:
+        lone = column.by_row(places := np.arange(len(column.values)))[counts[codes] == 1]
+        mend = "mend it, or name the column in `categorical`"
+        column.refuse(np.isin(places, lone), f"is alone in its class; {mend}")
+    return codes
 
 
 def _feature(column: Column, mark: str | None, declared: bool) -> Array | Categories:
