@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 import pytest
 from fastapi.testclient import TestClient
 
+from optbench.datasets.shards import list_folders
 from optbench.results.progress import Outcome
 from optbench.service import Service
 from optbench.settings import Settings
@@ -17,6 +18,7 @@ from optbench.store import bundles
 from optbench.store.accounts.users import create_token
 from optbench.store.queue import reuse, slots
 from optbench.store.queue.claims import claim
+from tests.datasets.test_tokens import write_shard
 from tests.servers import postgres_program
 from tests.store.team import spec
 from tests.store.test_reuse import MINE, offering
@@ -153,6 +155,15 @@ def test_only_a_bundle_that_no_job_uses_is_deleted(coder, team, slot):
     coder.post("/v1/deletions/files", json=asked | {"confirm": listed["confirm"]})
     assert [coder.get(f"/v1/bundles/{each}").status_code for each in (used, unused)] == [200, 404]
     assert "send the code again" in submit(coder, unused).json()["detail"]
+
+
+def test_sent_code_may_train_on_a_workers_folder_of_tokens(coder, team, slot, tmp_path):
+    write_shard(tmp_path / "mine" / "train.bin", range(1000))
+    team.slot("accepting", plugins=Plugins(accepts_code=True, datasets=[*list_folders(tmp_path)]))
+    workload = {"model": "lm", "dataset": {"shards": "mine", "context": 8}, "batch_size": 4}
+    document = spec(optimizers=MINE, workload=workload, bundle=send(coder, team.db)["id"])
+    answer = coder.post("/v1/jobs", json=document)
+    assert answer.is_success, answer.text
 
 
 def test_a_restored_backup_has_the_bundles(coder, service, team, slot, postgres, tmp_path):

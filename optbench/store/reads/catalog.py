@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from optbench.spec.catalog.datasets import DatasetInfo
 from optbench.spec.catalog.lookup import Catalog
+from optbench.spec.catalog.plugins import Plugins
 from optbench.store.artifacts import Artifacts, upload_key
 from optbench.store.bundles import offered_by
 from optbench.store.database import Database, now
@@ -23,9 +24,11 @@ def read_catalog(db: Database, job_id: str | None = None, bundle: str | None = N
 def catalog_in(session: Session, job_id: str | None = None, bundle: str | None = None) -> Catalog:
     """A bundle was inspected together with a worker's own plugins, and takes their place."""
     uploads = map(DatasetInfo.model_validate, session.scalars(select(UploadRow.info)).all())
-    if bundle:
-        return Catalog.of([offered_by(session, bundle)], uploads)
-    return Catalog.of(map(plugins_of, live_slots(session, job_id)), uploads)
+    offers = [*map(plugins_of, live_slots(session, job_id))]
+    if bundle:  # The workers' folders of tokens are no part of that.
+        folders = (Plugins(datasets=[x for x in each.datasets if x.shards]) for each in offers)
+        offers = [offered_by(session, bundle), *folders]
+    return Catalog.of(offers, uploads)
 
 
 def add_upload(
