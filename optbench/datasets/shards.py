@@ -13,6 +13,7 @@ from optbench.spec.fields import digest
 
 MAGIC, VERSION = 20240520, 1
 HEADER_BYTES = 1024
+SAMPLED_TOKENS = 256
 SPLITS = {"train": "train", "val": "validation", "test": "test"}
 
 
@@ -32,7 +33,16 @@ def open_shard(path: Path) -> Shard:
             f"{path} ends at byte {size:,}, but its {count:,} tokens would end at byte {whole:,}; "
             "copy or write it again"
         )
-    return Shard(path, offset, count)
+    shard = Shard(path, offset, count)
+    if not offset and count >= SAMPLED_TOKENS and _is_wider(shard):
+        raise DataUnavailable(f"{path} seems to hold tokens of 32 or 64 bits; write them as uint16")
+    return shard
+
+
+def _is_wider(shard: Shard) -> bool:
+    """Read as uint16, every other token would be an upper half: under 4 in any vocabulary."""
+    lower, upper = shard.mapped()[:SAMPLED_TOKENS].reshape(-1, 2).max(axis=0)
+    return bool(upper < 4 <= lower)
 
 
 def open_folder(folder: Path) -> dict[str, list[Shard]]:

@@ -67,6 +67,13 @@ def test_a_folder_of_tokens_is_listed_and_read(folders, train, validation, heade
     assert (everything(corpus.validation), len(corpus.test)) == ([[5, 4, 3, 2]], 0)
 
 
+@pytest.mark.parametrize("dtype", ["<u4", "<i8"])
+def test_bare_tokens_of_a_wider_type_are_not_read_as_halves(tmp_path, dtype):
+    np.arange(1000, dtype=dtype).tofile(path := tmp_path / "train.bin")
+    with pytest.raises(DataUnavailable, match="write them as uint16"):
+        open_shard(path)
+
+
 def test_part_of_a_corpus_is_spread_over_all_of_it(folders):
     write_shard(folders.data / "mine/train.bin", range(1001))
     corpus = load_corpus(chosen(folders, context=2, train_size=4), folders)
