@@ -3,6 +3,7 @@
 import hashlib
 import math
 import pickle
+import re
 import time
 from collections.abc import Callable, Collection, Sequence
 from types import SimpleNamespace
@@ -45,6 +46,9 @@ class RunInputs:
         return self._is_stale() or self._log.changed_since_read()
 
     def present(self, runs: Sequence[RunSpec], names: Collection[str]) -> Inputs:
+        """Call it before they train, since it also notes the files that their options name."""
+        for run in runs:
+            self._log.note_named(run.plugins, re.findall(r'"([^"]*)"', run.model_dump_json()))
         return {name: self._log.present(name) for name in names} | self._unread(runs)
 
     def of(self, runs: Sequence[RunSpec]) -> Inputs | None:
@@ -99,8 +103,11 @@ def _is_repeatable(split: Any) -> bool:
     """It is not where a transform draws from a generator of its own."""
     loader, rows = Loader(split, collate=list), list(range(min(len(split), EXAMPLES_AT_ONCE)))
     first, second = hashlib.sha256(), hashlib.sha256()
-    for content in first, second:
-        _pickle(loader, rows, content.update)
+    try:
+        for content in first, second:
+            _pickle(loader, rows, content.update)
+    except Exception:
+        return False
     return first.digest() == second.digest()
 
 

@@ -10,6 +10,8 @@ from types import FrameType
 from typing import Any, Literal, Protocol
 from weakref import WeakSet
 
+import safetensors.torch
+
 # `unseen` is a subprocess or a connection: what comes back from one cannot be checked.
 Access = Literal["file", "folder", "variable", "library", "output", "unseen"]
 
@@ -68,9 +70,10 @@ def muted() -> Iterator[None]:
 @cache
 def _install() -> None:
     sys.addaudithook(_audit)
-    # Asking whether a file exists, and reading a variable, raise no audit event.
+    # Asking whether a file exists, reading a variable, and compiled code raise no audit event.
     os.stat, os.access = _telling(os.stat), _telling(os.access)
     os.environ.__class__ = _Environment
+    safetensors.torch.safe_open = _telling(safetensors.torch.safe_open)  # type: ignore[attr-defined]
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:

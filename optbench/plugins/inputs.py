@@ -18,7 +18,7 @@ from types import FrameType
 from torch.utils.data import Dataset
 
 from optbench.bundles.hashes import FOLDER, MISSING, file_hash, folder_hash, library_hash
-from optbench.bundles.sources import SHARED, Sources
+from optbench.bundles.sources import SHARED, Sources, texts_in
 from optbench.plugins import hooks
 from optbench.results.inputs import PINNED, UNSURE, Inputs, joined
 from optbench.spec.fields import digest
@@ -33,6 +33,10 @@ _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 # These read on their own account, even where a plugin has set them off.
 _IMPORT_SYSTEM = ("importlib._bootstrap", "importlib.metadata", "linecache")
 _COMPILERS = ("torch._dynamo", "torch._inductor", "triton")
+# Compiled code opens these, where no hook sees it.
+_UNHEARD = re.compile(
+    r"[^\0\n]{1,250}\.(safetensors|h5|hdf5|nc|parquet|arrow|feather|onnx|gguf|model)"
+)
 _MACHINES_VARIABLES = re.compile(
     r"^(SLURM|PBS|LSB|CUDA|NVIDIA|OMP|MKL|LC)_|RANK$|^(USER|LOGNAME|HOSTNAME|LANG|TERM|COLUMNS|LINES)$"
 )
@@ -109,6 +113,9 @@ class InputLog:
 
     def end_loading(self) -> None:
         """A change during loading is the plugins' own doing, and would recur at each reload."""
+        for plugin in self._plugins:
+            for code in filter(None, plugin.files.values()):
+                self._note_named(plugin, texts_in(code))
         self._first = {name: self.present(name) for name in list(self._first)}
         self._when_loaded = {name: x for name, x in self._first.items() if name.startswith(_PATHS)}
         for pins in self._pins.values():
@@ -117,6 +124,18 @@ class InputLog:
     def note_sources(self, sources: Iterable[str]) -> None:
         """Those that are new belong to the plugin that was loaded last."""
         self._by_source = dict.fromkeys(sources, self._plugins[-1]) | self._by_source
+
+    def note_named(self, sources: Iterable[str], texts: Collection[str]) -> None:
+        """Count as read the files of compiled readers that `texts` name for these plugins."""
+        for plugin in (self._by_source[each] for each in sources):
+            self._note_named(plugin, texts)
+
+    def _note_named(self, plugin: Sources, texts: Iterable[str]) -> None:
+        script = next(iter(plugin.files), self._folder)
+        for text in filter(_UNHEARD.fullmatch, texts):
+            for folder in script.parent, self._folder:
+                if self.present(name := self._name("file", folder / text)) != MISSING:
+                    self._note([str(script)], name)
 
     def note_libraries(self, plugin: Sources) -> None:
         """Those that it names, which may have been imported before it or may never be."""
@@ -150,7 +169,7 @@ class InputLog:
         if libraries := readers & self._libraries.union(*(x.libraries for x in self._plugins)):
             loading = (name for name, each in _callers(frame) if each.f_code.co_name == "<module>")
             is_loading = not libraries.isdisjoint(name.partition(".")[0] for name in loading)
-            return access == "file" and not is_loading and Path(target).is_file()
+            return access == "file" and not is_loading and file_hash(Path(target)) != MISSING
         if access == "variable":
             is_path = self._variables.get(target, "").startswith("/")
             return not (is_path or _MACHINES_VARIABLES.search(target))

@@ -7,6 +7,7 @@ from importlib import invalidate_caches
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from optbench.engine.inputs import RunInputs
 from optbench.engine.resources import Resources
@@ -199,6 +200,33 @@ def test_a_plugin_that_patches_torch_is_an_input_of_the_others(write, monkeypatc
     alone = read(other)
     beside = read(other, plugin_that(write, "pass", f"import functools\n{patch}"))
     assert still_hold(alone, beside) != is_patch
+
+
+@pytest.mark.parametrize(
+    ("reading", "option"),
+    [
+        ("safetensors.torch.load_file(HERE / ('w.safe' + 'tensors'.lower()))", ""),
+        ("safetensors.safe_open(HERE / 'w.safetensors', 'pt')", ""),
+        ("safetensors.safe_open(file, 'pt')", "mine/w.safetensors"),
+    ],
+)
+def test_a_file_that_compiled_code_opens_is_an_input(write, tmp_path, reading, option):
+    code = MARKED.format(at_import="import safetensors.torch", in_training=reading)
+    plugin = write("mine/mine.py", code.replace("(params)", "(params, file='')"))
+    save_file({"w": torch.zeros(1)}, file := tmp_path / "mine/w.safetensors")
+    registry = Registry.load([plugin])
+    document = {
+        "workload": {"function": "quartic"},
+        "optimizers": [{"name": "mine", "file": option}],
+    }
+    runs = [make_plan(document, Catalog.of([registry.describe()]), Limits())[1][0].spec]
+    (trainer := RunInputs(Resources(None, registry), "loop")).present(runs, [])
+    registry.optimizer("mine")([], file=option)
+    read = trainer.of(runs)
+    assert still_hold(read, trainer.present(runs, read))
+
+    save_file({"w": torch.ones(1)}, file)
+    assert not still_hold(read, trainer.present(runs, read))
 
 
 def test_a_log_that_a_plugin_writes_and_reads_back_is_no_input(write):

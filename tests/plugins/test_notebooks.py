@@ -16,6 +16,7 @@ from nbclient import NotebookClient
 import optbench
 from optbench.bundles.objects import write_plugins
 from optbench.plugins import Registry
+from optbench.results.inputs import PINNED
 from optbench.spec.errors import SpecError
 
 NOTEBOOK = Path(__file__).parents[2] / "examples" / "signum.ipynb"
@@ -108,7 +109,8 @@ def test_a_copy_shows_its_lines_in_a_traceback_and_has_its_reading_recorded(tmp_
     with pytest.raises(ValueError, match="None") as error:
         registry.optimizer("mine")([])
     assert "raise ValueError(os.environ" in traceback.format_exception(error.value)[-2]
-    assert list(registry.inputs.of(registry.describe().sources)) == ["variable:LAB_BETA"]
+    read = registry.inputs.of(registry.describe().sources)
+    assert [name for name in read if not name.startswith(PINNED)] == ["variable:LAB_BETA"]
 
 
 def test_what_cannot_be_copied_is_named(tmp_path):
