@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count, islice
+from threading import Thread
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakSet
@@ -141,10 +142,10 @@ def _inside(value: Any, library: str) -> Iterator[Any]:
 
 
 def _is_own(value: Any, library: str) -> bool:
-    """What a data set caches for itself is no state of a run's."""
+    """What a data set caches for itself is no state of a run's, nor is a progress bar's thread."""
     name = str(getattr(value, "__module__", None))
     is_own = name.partition(".")[0] == library if library else is_plugin_code(sys.modules.get(name))
-    return is_own and not isinstance(value, torch.utils.data.Dataset)
+    return is_own and not isinstance(value, torch.utils.data.Dataset | Thread)
 
 
 def _captured(function: Any) -> Iterator[Any]:

@@ -89,6 +89,11 @@ def test_a_trainer_that_is_handed_a_parked_run_finds_the_librarys_state_for_itse
     assert ends_of(Stack([run], "cpu", resources, 1, is_parked=True)) == [[STEPS]]
 
 
-def test_a_table_that_a_library_fills_on_first_use_is_no_state(load):
-    runs = runs_of(resources := load("pass", "x = TABLE.setdefault('abs', abs)(lr)"))
+@pytest.mark.parametrize(
+    ("in_step", "is_installed"),
+    [("x = TABLE.setdefault('abs', abs)(lr)", True), ("import tqdm; x, = tqdm.tqdm([lr])", False)],
+    ids=["a table that fills on first use", "a progress bar"],
+)
+def test_a_librarys_housekeeping_is_no_state(load, in_step, is_installed):
+    runs = runs_of(resources := load("pass", in_step, is_installed))
     assert ends_of(Stack(runs, "cpu", resources, 1)) == [[lr] for lr in RATES]
