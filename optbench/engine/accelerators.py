@@ -10,6 +10,7 @@ from optbench.engine.passes.formulas import FormulaPasses
 from optbench.engine.passes.graphs import chain_passes
 from optbench.engine.passes.lanes import LanePasses
 from optbench.engine.passes.products import OneDNNProducts, gains_from_onednn
+from optbench.engine.passes.traced import TracedPasses
 from optbench.engine.passes.vmap import VmapPasses
 from optbench.engine.protocols import Objective, Stepper, Unfit, Update
 from optbench.engine.steppers import FastStepper, PlainStepper
@@ -26,8 +27,9 @@ PASSES: dict[str, Callable[[Sequence[Run]], Objective]] = {
     "kernels": chain_passes,
     "compiled lanes": partial(LanePasses, compiled=True),
     "lanes": LanePasses,
-    "channels last": ChannelsLastPasses,
     "vmap": VmapPasses,
+    "traced": TracedPasses,
+    "channels last": ChannelsLastPasses,
 }
 # Those that work from the runs' own optimizers, for where no stacked update is written.
 UPDATES: dict[str, Callable[[Sequence[Run], Objective], Update]] = {"lockstep": LockstepUpdate}

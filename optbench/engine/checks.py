@@ -1,12 +1,15 @@
 """No accelerator is taken on trust: its first steps are taken beside plain runs, and compared."""
 
 from collections.abc import Mapping, Sequence
+from operator import is_
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from optbench.engine.lockstep.cohort import uncompiled
 from optbench.engine.loop import Run
+from optbench.engine.passes.traces import Writes
 from optbench.engine.protocols import Step, Unfit
 from optbench.engine.steppers import FastStepper, flat
 from optbench.spec.fields import digest
@@ -55,11 +58,13 @@ class CheckedStepper:
                 torch._foreach_copy_([*twin.params], objective.views(objective.weights[row]))
             with twin.guarded():
                 twin.begin_step(done)
-                loss = twin.differentiate()
+                loss, keeps_weights = _watched_pass(twin)
             grads = [p.grad for p in twin.params if p.grad is not None and not p.grad.is_sparse]
             tolerance = BF16_TOLERANCE if twin.is_bf16 else self._tolerance
             if twin.failure or len(grads) < len(twin.params):
                 raise _differed(self.notes["passes"], "set of gradients")
+            if not keeps_weights:
+                raise Disagreement(self.notes["passes"], "its pass changes its own weights")
             if not _agree(loss, readings["train_loss"][row], tolerance):
                 raise _differed(self.notes["passes"], "loss")
             if not _agree(flat(grads), objective.grads[row], tolerance):
@@ -92,6 +97,16 @@ class CheckedStepper:
     def retire(self, row: int) -> None:
         self._twins.pop(row, None)
         self._fast.retire(row)
+
+
+def _watched_pass(twin: Run) -> tuple[Tensor, bool]:
+    """The loss, and whether the weights were left alone. A clamp need not move them at first."""
+    twin.snapshots  # noqa: B018 (making them is no part of the pass)
+    memory = [p.untyped_storage() for p in twin.params]
+    with uncompiled(), Writes() as writes:
+        loss = twin.differentiate()
+    is_same = all(map(is_, memory, map(Tensor.untyped_storage, twin.params)))
+    return loss, is_same and writes.addresses.isdisjoint(each.data_ptr() for each in memory)
 
 
 def rows_to_check(specs: Sequence[RunSpec], live: list[int]) -> list[int]:

@@ -85,6 +85,11 @@ class Feed:
 
     def pieces(self, seed: int, done: int, whole: bool) -> list[Piece]:
         """The batch of the step that follows `done` steps. `whole` asks for one piece."""
+        pieces = self.shared_pieces(seed, done, whole)
+        return pieces if pieces[1:] else [Piece(self._own(pieces[0].batch), pieces[0].size)]
+
+    def shared_pieces(self, seed: int, done: int, whole: bool = False) -> list[Piece]:
+        """The same, for a caller that leaves them as they are."""
         whole = whole and not self._must_split
         draw = self._orders[seed].draw(done)[:, 0]
         if not (whole or draw.shape[1] <= (self._problem.piece or draw.shape[1])):
@@ -92,7 +97,7 @@ class Feed:
         position = 0 if self.deterministic else done
         if self._latest.get(seed, (-1,))[0] != position and not self._take_from_ahead(done):
             self._latest[seed] = position, self._fetch(draw, seed, done)
-        return [Piece(self._own(self._latest[seed][1]), draw.shape[1])]
+        return [Piece(self._latest[seed][1], draw.shape[1])]
 
     def other_batches(self, seed: int, done: int, count: int) -> Iterator[list[Piece]]:
         for place, draw in enumerate(self._orders[seed].other_draws(done, count)):

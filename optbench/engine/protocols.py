@@ -89,6 +89,7 @@ class Objective(Protocol):
     layers: tuple[Layer, ...]
     deterministic: bool  # a test function or a full batch: a failed search would fail again
     gains_from_threads: bool
+    runs_module: bool  # so it can prove unfit in any stack, as when one run raises
     notes: dict[str, str]
 
     def begin_step(self, done: int) -> None:
@@ -130,6 +131,7 @@ class Update(Protocol):
     """Steps every run of a stack, from an objective's gradients."""
 
     capturable: bool  # static shapes and no host reads, so a CUDA graph can replay `step`
+    rounds_by_neighbours: bool  # by which values the runs share, and not only by their number
 
     def begin_step(self, done: int) -> None:
         """Called before the step's pass. It may raise Unfit."""

@@ -1,10 +1,11 @@
 """Every random choice follows from (seed, purpose, position), so runs of one seed are paired."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,33 +27,39 @@ def generator(seed: int, purpose: Purpose, position: int) -> np.random.Generator
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, position)))
 
 
-def watch_host_generators() -> Callable[[], bool]:
-    """Gives a test, for one use, of whether Python's, numpy's or torch's CPU generator has drawn.
+class HostGenerator(NamedTuple):
+    seed: Callable[[int], object]
+    draw: Callable[[], float]
+
+
+PYTHONS_AND_NUMPYS = (
+    HostGenerator(random.seed, random.random),
+    HostGenerator(np.random.seed, np.random.random),
+)
+ALL_ON_HOST = (
+    *PYTHONS_AND_NUMPYS,
+    HostGenerator(
+        torch.default_generator.manual_seed,
+        lambda: torch.rand((), dtype=torch.float64, device="cpu").item(),
+    ),
+)
+
+
+def watch_host_generators(watched: Sequence[HostGenerator] = ALL_ON_HOST) -> Callable[[], bool]:
+    """Gives a test, for one use, of whether any of them has drawn.
 
     It reseeds them, which is far quicker than reading their states.
     """
-    untouched = _first_draws()
-    _seed_watched()
-    return lambda: _draw_from_each() != untouched
-
-
-def _seed_watched() -> None:
-    for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-        seed(LARGEST_32_BIT_PRIME)
-
-
-def _draw_from_each() -> tuple[float, ...]:
-    return (
-        random.random(),
-        np.random.random(),
-        torch.rand((), dtype=torch.float64, device="cpu").item(),
-    )
+    untouched = [*map(_first_draw, watched)]
+    for each in watched:
+        each.seed(LARGEST_32_BIT_PRIME)
+    return lambda: [each.draw() for each in watched] != untouched
 
 
 @cache
-def _first_draws() -> tuple[float, ...]:
-    _seed_watched()
-    return _draw_from_each()
+def _first_draw(host: HostGenerator) -> float:
+    host.seed(LARGEST_32_BIT_PRIME)
+    return host.draw()
 
 
 class GlobalGenerators:

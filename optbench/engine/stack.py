@@ -22,7 +22,6 @@ from optbench.engine.checks import (
 from optbench.engine.environment import clear, hardware_of
 from optbench.engine.feed import Feed
 from optbench.engine.loop import Run
-from optbench.engine.passes.modules import ModulePasses
 from optbench.engine.resources import Resources
 from optbench.engine.steppers import FastStepper
 from optbench.engine.timing import time_passes
@@ -153,6 +152,7 @@ class Stack:
             return
         key = digest(self._workload.model_dump(mode="json", exclude={"steps", "eval_every"}))
         if not footprints.get(key):
+            torch.set_num_threads(1)  # Threads that wait for a busy core would be counted too.
             footprints[key] = footprint_of(self._run(0))
         if (width := widest(footprints[key], self._device)) < len(self._specs):
             raise TooWide(width)
@@ -215,8 +215,7 @@ class Stack:
             checked = self._resources.checked
             checked |= {saved["use"] for saved in self._saved}
             self._checked_use = self._use()
-            # Passes that run a user's code can prove unfit in any stack, as when one run raises.
-            if self._checked_use in checked and not isinstance(fast.objective, ModulePasses):
+            if self._checked_use in checked and not fast.objective.runs_module:
                 return
             rows = rows_to_check(self._specs, self.training.ledger.live)
             twins = {row: self._run(row) for row in rows if self._checked_use not in checked}
@@ -267,10 +266,11 @@ class Stack:
 
     def _witnesses(self) -> list[Witness]:
         stepper = self.training.stepper
-        # In the plain loop, a run's bits do not depend on its neighbours.
-        use = self._checked_use if isinstance(stepper, FastStepper) else stepper.notes["passes"]
-        if stepper.notes["update"] == "lockstep":  # It rounds by which values the runs share.
-            use += digest([spec.model_dump(mode="json") for spec in self._specs])
+        use = stepper.notes["passes"]  # In the plain loop, a run's bits depend on nothing else.
+        if isinstance(stepper, FastStepper):
+            use = self._checked_use
+            if stepper.rounds_by_neighbours:
+                use += digest([spec.model_dump(mode="json") for spec in self._specs])
         circumstances = str((use, self.threads, hardware_of(str(self._device))))
         return [Witness.of(row, circumstances) for row in stepper.weights()]
 

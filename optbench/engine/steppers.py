@@ -79,7 +79,10 @@ class FastStepper:
         self.update: Callable[[Tensor], Step] = update.step
         if update.capturable and objective.weights.is_cuda:
             self.update = graphed_step(update, objective, self.notes)
-        self.layer_rates = update.layer_rates
+        self.layer_rates, self.rounds_by_neighbours = (
+            update.layer_rates,
+            update.rounds_by_neighbours,
+        )
 
     def retire(self, row: int) -> None:
         self.objective.retire(row)

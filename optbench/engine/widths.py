@@ -46,10 +46,12 @@ def footprint_of(run: Run) -> Footprint | None:
     with run.guarded():
         with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
             run.differentiate().item()
-        start = time.perf_counter()
+        # On a CPU, the clock would also count whatever else the machine does just then.
+        clock = time.thread_time if run.device.type == "cpu" else time.perf_counter
+        start = clock()
         run.differentiate()
         torch.get_device_module(run.device).synchronize(run.device)
-        seconds = time.perf_counter() - start
+        seconds = clock() - start
     if run.failure:
         return None
     held = sum(x.nbytes for x in (*run.model.parameters(), *run.model.buffers()))

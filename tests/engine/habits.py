@@ -1,11 +1,13 @@
 """A model and an optimizer with each habit that an accelerator could get wrong."""
 
 import random
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import TensorDataset
 
 import optbench
@@ -32,6 +34,8 @@ class Net(nn.Module):
         self.projections = [torch.randn(6, 6)]
         self.count, self.random = torch.zeros(()), np.random.default_rng(np.random.randint(99))
         self.seed = torch.initial_seed()
+        self.limit = self.head.bias.abs().max().item() + 1e-3
+        self.register_buffer("slow", torch.ones(()))
         self.first.bias.requires_grad_(False)
 
     def forward(self, x):
@@ -74,6 +78,20 @@ class Net(nn.Module):
                 x = x / (1 + self.calls)
             case "a late unused layer" if is_late:
                 return x[:, :3]
+            case "a list of its values":
+                x = x / max(x[0].abs().tolist())
+            case "a mask":
+                x = x - x[x > 0].mean()
+            case "a constant that it changes":
+                x = x * torch.tensor(1.0).add_(x.detach().mean().tanh())
+            case "a clamp that bites late":
+                self.head.bias.data.clamp_(-self.limit, self.limit)
+            case "a slow mean":
+                self.slow.data = self.slow.lerp(x.detach().mean(), 1e-4 * self.training)
+                x = x * self.slow
+            case "recomputing with dropout":
+                faint = partial(F.dropout, p=1e-3 * self.training)
+                x = checkpoint(faint, x, use_reentrant=False) if self.training else x
             case "raising for one seed" if self.seed == 1:
                 raise ValueError("this seed")
         return self.head(x)

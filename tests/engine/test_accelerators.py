@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from benchmarks.training.gradients import worst_error
+from optbench.engine import accelerators
 from optbench.engine.passes import blocks, lanes
 from tests.engine.recordings import RecordedTrack
 from tests.engine.stacks import float64, runs_of, small, stack_of, train, train_with_pauses
@@ -63,16 +64,30 @@ MODEL_HABITS = {
     "late reading back": "from step 7, it reads a tensor's value into Python",
     "a late counter": "from step 7, its pass changes Net.calls",
     "a late unused layer": "from step 7, some of its parameters get no gradient",
+    # Each accelerator has words of its own for these.
+    "a constant that it changes": "",
+    "a clamp that bites late": "",
+    "a list of its values": "",
+    "a slow mean": "",
+    "a mask": "",
 }
 IN_VMAP = MODEL_HABITS | {"numpy's numbers": None, "its own generator": "it uses its own Generator"}
+IN_LANES = MODEL_HABITS | {
+    "a constant that it changes": None,
+    "numpy's numbers": "its pass draws random numbers that a replay would not",
+    "its own generator": "its pass changes a tensor, array or generator",
+    "a clamp that bites late": "its pass changes its own weights",
+    "a slow mean": "its pass assigns to a tensor's data; use copy_ (habits.py, line",
+}
+IN_TRACES = IN_LANES | {
+    "a list of its values": "it reads a tensor's value into Python (habits.py, line",
+    "a mask": "the shapes that aten.index gives may change",
+    "recomputing with dropout": "its pass seeds torch's generator",
+}
 IN_CHANNELS_LAST = {
     habit: MODEL_HABITS[habit]
     for habit in ("dropout", "logging", "a late counter", "a late unused layer")
 } | {"reading back": None}
-IN_LANES = MODEL_HABITS | {
-    "numpy's numbers": "its pass draws random numbers on the CPU",
-    "its own generator": "its pass changes a tensor, array or generator",
-}
 
 
 def habit_runs(habit, filters=False):
@@ -86,8 +101,18 @@ def test_vmap_gives_the_plain_loops_result(habit, reason):
     assert_outcome(notes_of_compared(habit_runs(habit)), "vmap", reason)
 
 
+def test_vmap_takes_runs_that_each_have_a_seed_of_their_own():
+    assert notes_of_compared(habitual(lr=0.01, seeds=5)) == {"passes": "vmap", "update": "lockstep"}
+
+
+@pytest.mark.parametrize(("habit", "reason"), IN_TRACES.items())
+def test_traces_give_the_plain_loops_result(habit, reason):
+    assert_outcome(notes_of_compared(habit_runs(habit, True)[2:4]), "traced", reason)
+
+
 @pytest.mark.parametrize(("habit", "reason"), IN_CHANNELS_LAST.items())
-def test_channels_last_gives_the_plain_loops_result(habit, reason):
+def test_channels_last_gives_the_plain_loops_result(habit, reason, monkeypatch):
+    monkeypatch.delitem(accelerators.PASSES, "traced")
     assert_outcome(notes_of_compared(habit_runs(habit, True)[2:4]), "channels last", reason)
 
 

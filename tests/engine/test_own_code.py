@@ -62,7 +62,8 @@ class TestProblems:
             F.mse_loss(model(2 * own_code.X), own_code.Y).backward()
             optimizer.step()
 
-        for trained in bench.train(runs):
+        for run in runs:  # apart, since their families share no stack
+            (trained,) = bench.train([run])
             torch.testing.assert_close(trained.weights, parameters_to_vector(model.parameters()))
 
     def test_the_held_out_loss_weighs_a_short_last_batch_by_its_size(self, bench):

@@ -12,6 +12,8 @@ from optbench.engine.protocols import Layer, Unfit
 
 
 class FlatWeights:
+    runs_module = False
+
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs, self._feed = runs, runs[0].feed
         working = [run for run in runs if not run.failure]

@@ -1,9 +1,9 @@
 """Any module's convolutions with each pixel's channels side by side, which is far faster."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -17,37 +17,82 @@ from optbench.engine.passes.modules import ModulePasses, log_for, saved, tried
 from optbench.engine.passes.products import OneDNNProducts, gains_from_onednn
 from optbench.engine.protocols import Unfit
 from optbench.engine.steppers import THREADS_FROM
-from optbench.kernels.cpu import quads
+from optbench.kernels.cpu import pixels
+from optbench.kernels.cpu.pixels import Layers, Norm
 from optbench.logbook import Notepad
 
+# With fewer numbers than this, torch's own norms are done before ours have begun.
+LEAST_NORMALISED = 2**16
+
 _RESHAPES: dict[Any, Any] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
+_RELUS = F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_
+
+
+class _Made(NamedTuple):
+    result: Tensor
+    images: Tensor
+    layers: Layers
 
 
 class ChannelsLast(TorchFunctionMode):
-    """Parameters keep their layout, since an optimizer may count on it."""
+    """Parameters keep their layout, since an optimizer may count on it.
+
+    If it `fuses`, a layer starts again from the input of those just before it, and does their work
+    too. That is for a trace, which drops what is then left unused.
+    """
+
+    def __init__(self, fuses: bool = False) -> None:
+        super().__init__()
+        self._fuses = fuses
+        self._latest: _Made | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        kwargs, latest, self._latest = kwargs or {}, self._latest, None
         if func is F.conv2d and args and args[0].dim() == 4:
             return func(args[0].contiguous(memory_format=torch.channels_last), *args[1:], **kwargs)
+        if not (args and _is_channels_last(x := args[0])):
+            return _in_any_layout(func, args, kwargs)
+        before = latest if latest and latest.result is x else _Made(x, x, Layers())
+        if func in _NORMS and x.numel() >= LEAST_NORMALISED and pixels.suits(x):
+            layers = Layers(_NORMS[func](*args, **kwargs))
+            return self._noted(pixels.through(x, layers), x, layers)
+        if func in _RELUS and self._fuses and pixels.suits(x):
+            layers = before.layers._replace(relu=True)
+            if layers.norm and not _is_in_place(func, kwargs):
+                return self._noted(pixels.through(before.images, layers), before.images, layers)
+            return self._noted(func(*args, **kwargs), before.images, layers)
         if func is F.max_pool2d and len(args) == 2 and _pools_quads(*args, **kwargs):
-            return quads.max_of_quads(args[0])
-        if func in _RESHAPES and not args[0].is_contiguous():
-            if not (kwargs or isinstance(args[1], torch.dtype)):
-                return _RESHAPES[func](*args)
-        elif _fills_memory_in_order(func) and args and _is_channels_last(args[0]):
-            usual = func(args[0].contiguous(), *args[1:], **kwargs)
-            is_in_place = func.__name__.endswith("_") or kwargs.get("inplace")
-            return args[0].copy_(usual) if is_in_place else usual
-        return func(*args, **kwargs)
+            return pixels.through(before.images, before.layers._replace(pool=True))
+        if _fills_memory_in_order(func):
+            usual = func(x.contiguous(), *args[1:], **kwargs)
+            return x.copy_(usual) if _is_in_place(func, kwargs) else usual
+        return _in_any_layout(func, args, kwargs)
+
+    def _noted(self, result: Tensor, images: Tensor, layers: Layers) -> Tensor:
+        if self._fuses and result is not images:
+            self._latest = _Made(result, images, layers)
+        return result
 
 
 def gains_from_channels_last(run: Run) -> bool:
     """The catalogue's models choose their layouts themselves."""
     has_filters = any(isinstance(module, nn.Conv2d) for module in run.model.modules())
     return has_filters and bool(run.spec.workload.plugins)
+
+
+def arithmetic_for(run: Run, fuses: bool = False) -> Callable[[], AbstractContextManager[None]]:
+    """What makes its module's passes faster on a CPU."""
+    products = OneDNNProducts if gains_from_onednn(run) else nullcontext
+    layout = partial(ChannelsLast, fuses) if gains_from_channels_last(run) else nullcontext
+
+    @contextmanager
+    def both() -> Iterator[None]:
+        with products(), layout():
+            yield
+
+    return both
 
 
 class ChannelsLastPasses(ModulePasses):
@@ -59,15 +104,7 @@ class ChannelsLastPasses(ModulePasses):
             raise Unfit
         super().__init__(runs)
         self.gains_from_threads = self.weights.shape[1] * self._feed.batch_size >= THREADS_FROM
-        self._products = OneDNNProducts if gains_from_onednn(first) else nullcontext
-
-    def loss_and_grad(self) -> Tensor:
-        with self._products(), ChannelsLast():
-            return super().loss_and_grad()
-
-    def evaluate(self, rows: Sequence[int]) -> dict[int, dict[str, Any]]:
-        with self._products(), ChannelsLast():
-            return super().evaluate(rows)
+        self._arithmetic = arithmetic_for(first)
 
     def _later_pass(self) -> Tensor:
         losses, logged = self.weights.new_zeros(len(self._runs)), {}
@@ -76,7 +113,7 @@ class ChannelsLastPasses(ModulePasses):
         try:
             for row, run in self._live.items():
                 self.write(row)
-                with self._own_state(row).unchanged(), (notepad := Notepad()):
+                with self._own_state(row).unchanged(), (notepad := Notepad()), self._arithmetic():
                     losses[row] = tried(run.differentiate)
                 self._take_gradients(row)
                 logged[row] = notepad.take()
@@ -86,6 +123,47 @@ class ChannelsLastPasses(ModulePasses):
         for row, entries in logged.items():
             log_for(self._runs[row], entries)
         return losses
+
+
+def _in_any_layout(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    if func in _RESHAPES and not (args[0].is_contiguous() or kwargs):
+        func = func if isinstance(args[1], torch.dtype) else _RESHAPES[func]
+    return func(*args, **kwargs)
+
+
+def _batch_norm(
+    images: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Norm:
+    if not training:
+        assert running_mean is not None
+        assert running_var is not None
+        return Norm.of(weight, bias, running_mean[None].clone(), running_var[None], eps, None)
+    mean, variance = pixels.moments(images, 0)
+    if running_mean is not None and running_var is not None:
+        count = images.numel() // images.shape[1]
+        running_mean.lerp_(mean[0], momentum)
+        running_var.lerp_(variance[0] * (count / (count - 1)), momentum)
+    return Norm.of(weight, bias, mean, variance, eps, 0)
+
+
+def _group_norm(
+    images: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Norm:
+    return Norm.of(weight, bias, *pixels.moments(images, groups), eps, groups)
+
+
+_NORMS: dict[Any, Callable[..., Norm]] = {F.batch_norm: _batch_norm, F.group_norm: _group_norm}
+
+
+def _is_in_place(func: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
+    return func.__name__.endswith("_") or bool(kwargs.get("inplace"))
 
 
 def _pools_quads(
@@ -98,7 +176,7 @@ def _pools_quads(
 ) -> bool:
     sizes = [*map(_pair, (size, stride or size, padding, dilation))]
     is_usual = sizes == [(2, 2), (2, 2), (0, 0), (1, 1)] and not others.get("return_indices")
-    return is_usual and _is_channels_last(images) and quads.suits(images)
+    return is_usual and images.shape[2] % 2 == images.shape[3] % 2 == 0 and pixels.suits(images)
 
 
 def _is_channels_last(x: Any) -> bool:

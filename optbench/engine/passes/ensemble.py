@@ -36,7 +36,7 @@ class Ensemble(Joint):
         self.attributes: list[Tensor] = []
         self._leaf_of = dict(zip(map(id, trained), self.leaves, strict=True))
         self._registered = {*map(id, models[0].buffers())}
-        self._buffers: list[Tensor] = []
+        self.buffers: list[Tensor] = []
         self._own_buffers: list[Tensor] = []
         super().__init__(models)
 
@@ -56,15 +56,15 @@ class Ensemble(Joint):
 
     def give_back(self) -> None:
         """Bring the runs' own buffers up to date."""
-        if self._buffers:
-            torch._foreach_copy_(self._own_buffers, self._buffers)
+        if self.buffers:
+            torch._foreach_copy_(self._own_buffers, self.buffers)
 
     def _join_tensors(self, tensors: Sequence[Tensor]) -> Tensor:
         if (rows := self._leaf_of.get(id(tensors[0]))) is None:
             agreed([(x.shape, x.dtype) for x in tensors], "the shapes of their modules' tensors")
             rows = torch.stack([x.detach() for x in tensors])
             if id(tensors[0]) in self._registered:
-                self._buffers += rows.unbind()
+                self.buffers += rows.unbind()
                 self._own_buffers += tensors
             else:
                 self.attributes.append(rows)

@@ -3,6 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,12 +28,16 @@ class ModulePasses(FlatWeights):
     A run takes its first pass itself, since modules often fill a cache then.
     """
 
+    runs_module = True
+
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
         self._done = 0
         self._grad_views = self.views(self.grads)
         self._own_states: dict[int, PythonState] = {}
         self._obstacle: str | None = None
+        self._arithmetic: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Surrounds the passes that the runs' own modules take."""
 
     def begin_step(self, done: int) -> None:
         self._done = done
@@ -46,7 +51,8 @@ class ModulePasses(FlatWeights):
 
     def evaluate(self, rows: Sequence[int]) -> dict[int, dict[str, Any]]:
         states = [*map(self._own_state, rows)]
-        scores = super().evaluate(rows)
+        with self._arithmetic():
+            scores = super().evaluate(rows)
         if change := next(filter(None, (state.change() for state in states)), None):
             self._obstacle = f"its evaluation changes {change}"
         return scores
@@ -57,7 +63,7 @@ class ModulePasses(FlatWeights):
     def _first_pass(self) -> Tensor:
         losses = self.weights.new_zeros(len(self._runs))
         for row, run in self._live.items():
-            with run.guarded():
+            with run.guarded(), self._arithmetic():
                 losses[row] = run.differentiate()
             if run.failure:
                 raise Unfit
@@ -92,6 +98,11 @@ def saved(tensors: Sequence[Tensor]) -> Callable[[], None]:
     return put_back
 
 
+def work_of(run: Run) -> int:
+    """About how many products a step's forward pass takes, if it has no convolutions."""
+    return sum(p.numel() for p in run.params) * positions_of(run)
+
+
 def positions_of(run: Run) -> int:
     """How often a step applies a weight: once for each example, or for each token."""
     pieces = run.feed.pieces(run.spec.seed, 0, whole=False)
@@ -113,7 +124,8 @@ def tried(function: Callable[[], Result]) -> Result:
     """What a stand-in raises makes it unfit. If the fault is one run's, the plain loop meets it."""
     try:
         return function()
-    except Unfit:
+    except Unfit as unfit:
+        unfit.args = (unfit.args[0] + _place_of(unfit),) if unfit.args else ()
         raise
     except (Exception, SystemExit, Apart) as error:
         if is_out_of_memory(error):

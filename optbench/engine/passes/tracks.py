@@ -30,7 +30,7 @@ class Track:
             torch.cuda.set_sync_debug_mode(mode)
             self._stream.synchronize()
 
-    def capture(self, function: Callable[[], None]) -> Callable[[], None]:
+    def capture(self, function: Callable[[], object]) -> Callable[[], None]:
         graph, shared = torch.cuda.CUDAGraph(), self._default.graphsafe_get_state()
         capturing = torch.cuda.graph(graph, self._pool, self._stream, "thread_local")
         self._default.graphsafe_set_state(self._generator)

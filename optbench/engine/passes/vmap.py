@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -15,17 +16,20 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 from optbench.engine.feed import Piece
 from optbench.engine.lockstep.cohort import uncompiled
 from optbench.engine.loop import Run
+from optbench.engine.passes.batches import HeldBatches
 from optbench.engine.passes.ensemble import Ensemble, batched
 from optbench.engine.passes.modules import (
     ModulePasses,
     dense,
     log_for,
-    positions_of,
+    saved,
     tried,
+    work_of,
 )
 from optbench.engine.passes.python_state import PythonState
+from optbench.engine.passes.traces import Trace, trace
 from optbench.engine.protocols import Unfit
-from optbench.engine.randomness import Purpose, watch_host_generators
+from optbench.engine.randomness import PYTHONS_AND_NUMPYS, Purpose, watch_host_generators
 from optbench.logbook import Notepad
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 
@@ -33,6 +37,9 @@ NARROWEST = 3
 # The weights times the positions of one run's step. Above it, arithmetic outweighs Python.
 MOST_WORK = 2**23
 THREADS_FROM = 2**24
+
+Results = tuple[Tensor, dict[str, Any]]
+"""A pass's losses, and what it logged."""
 
 
 class VmapPasses(ModulePasses):
@@ -47,7 +54,7 @@ class VmapPasses(ModulePasses):
             raise Unfit
         if any(isinstance(each, nn.modules.conv._ConvNd) for each in first.model.modules()):
             raise Unfit
-        work = sum(p.numel() for p in first.params) * tried(lambda: positions_of(first))
+        work = tried(lambda: work_of(first))
         if work > MOST_WORK:
             raise Unfit
         if first.is_bf16:
@@ -103,21 +110,19 @@ class Group:
             self._ensemble.root, first.problem.loss, self._ensemble.attributes
         )
         self._logged: dict[str, Any] = {}
+        self._is_traceable, self._batches = True, HeldBatches()
+        self._traces: dict[int, tuple[Trace, Results]] = {}
 
     def differentiate(self, done: int) -> Tensor:
         """It leaves the runs as they were, until `commit`."""
-        run, notepad = self._stand_in, Notepad()
-        piece = self._batch(done)
-        if self._shares_seed:
+        run, piece = self._stand_in, self._batch(done)
+        traced, results = self._trace_for(piece) or (None, None)
+        if self._shares_seed and (traced is None or traced.draws):
             run.generators.seed(Purpose.PASS, done)
-        loss_over = self._impartial(run.loss_over)
-        with notepad, torch.enable_grad():
-            losses, self._logged = self._call(lambda: (loss_over([piece], False), notepad.take()))
-        leaves = self._ensemble.leaves
-        grads = torch.autograd.grad(losses, leaves, torch.ones_like(losses), allow_unused=True)
-        torch._foreach_copy_(self._grads, dense(grads))
-        detached: Tensor = losses.detach()
-        return detached
+        if traced:
+            traced.replay()
+        losses, self._logged = results or self._pass(piece, self._impartial(run.loss_over))
+        return losses
 
     def commit(self) -> None:
         self._ensemble.give_back()
@@ -136,6 +141,36 @@ class Group:
         columns = [column.reshape(len(self._runs)).tolist() for column in scores.values()]
         return [dict(zip(scores, row, strict=True)) for row in zip(*columns, strict=True)]
 
+    def _pass(self, piece: Piece, loss_over: Callable[..., Tensor]) -> Results:
+        notepad = Notepad()
+        piece = tree_map_only(Tensor, lambda x: batched(x.clone()), piece)
+        with notepad, torch.enable_grad():
+            losses, logged = self._call(lambda: (loss_over([piece], False), notepad.take()))
+        leaves = self._ensemble.leaves
+        grads = torch.autograd.grad(losses, leaves, torch.ones_like(losses), allow_unused=True)
+        torch._foreach_copy_(self._grads, dense(grads))
+        return losses.detach(), logged
+
+    def _trace_for(self, piece: Piece) -> tuple[Trace, Results] | None:
+        """Where there can be none, the pass itself will show whether vmap can go on."""
+        if not self._is_traceable:
+            return None
+        try:
+            held = self._batches.load(piece)
+            if id(held) not in self._traces:
+                self._traces[id(held)] = tried(partial(self._traced_pass, held))
+        except Unfit:
+            self._is_traceable = False
+            return None
+        return self._traces[id(held)]
+
+    def _traced_pass(self, piece: Piece) -> tuple[Trace, Results]:
+        put_back = saved(self._ensemble.buffers)
+        try:
+            return trace(partial(self._pass, piece, _undrawn(self._stand_in.loss_over)))
+        finally:
+            put_back()
+
     def _call(self, function: Callable[[], Any]) -> Any:
         try:
             with self._state.unchanged(), uncompiled():
@@ -147,19 +182,12 @@ class Group:
 
     def _impartial(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function, if it draws no number that would be one seed's alone."""
-
-        def watched(*arguments: Any) -> Any:
-            has_drawn, result = watch_host_generators(), function(*arguments)
-            if has_drawn():
-                raise _Unlike
-            return result
-
-        return function if self._shares_seed else watched
+        return function if self._shares_seed else _undrawn(function)
 
     def _batch(self, done: int) -> Piece:
         feed, batches = self._stand_in.feed, {}
         for seed in dict.fromkeys(self._seeds):
-            (batch, size), *others = feed.pieces(seed, done, whole=False)
+            (batch, size), *others = feed.shared_pieces(seed, done)
             if others:
                 raise Unfit
             batches[seed] = tree_flatten(batch)
@@ -172,8 +200,20 @@ class Group:
     def _joined(self, leaves: Sequence[Any]) -> Any:
         first = leaves[0]
         if isinstance(first, Tensor) and all(x.shape == first.shape for x in leaves):
-            return batched(torch.stack([*leaves]))
+            return torch.stack([*leaves])
         is_simple = isinstance(first, int | float | str | None)
         if self._shares_seed or (is_simple and leaves.count(first) == len(leaves)):
-            return first
+            return deepcopy(first)
         raise _Unlike
+
+
+def _undrawn(function: Callable[..., Any]) -> Callable[..., Any]:
+    """It must not draw from numpy or Python. vmap sees to torch's generator itself."""
+
+    def watched(*arguments: Any) -> Any:
+        has_drawn, result = watch_host_generators(PYTHONS_AND_NUMPYS), function(*arguments)
+        if has_drawn():
+            raise _Unlike
+        return result
+
+    return watched

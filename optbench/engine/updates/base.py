@@ -9,7 +9,7 @@ from optbench.engine.protocols import Logged, Objective
 class BaseUpdate:
     """An update with one rate a run, whose weights are evaluated as they are."""
 
-    capturable = False
+    capturable = rounds_by_neighbours = False
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective

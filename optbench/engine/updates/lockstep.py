@@ -24,6 +24,8 @@ LARGEST_ON_CPU = 2**14
 class LockstepUpdate(OwnUpdate):
     """Whichever runs cannot go together at some step are stepped one by one."""
 
+    rounds_by_neighbours = True
+
     def __init__(self, runs: Sequence[Run], objective: Objective) -> None:
         weights = objective.weights
         narrowest = NARROWEST[weights.device.type]

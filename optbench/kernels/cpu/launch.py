@@ -12,7 +12,7 @@ import torch
 from llvmlite import binding, ir
 from torch import Tensor
 
-from optbench.kernels.cpu.vectors import BYTE, INT64, POINTER, Array, Program
+from optbench.kernels.cpu.vectors import BYTE, INT32, INT64, POINTER, Array, Program
 
 Kernel = Callable[..., None]
 Layout = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]
@@ -20,8 +20,8 @@ Layout = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]
 ELEMENTS = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType(), torch.uint8: BYTE}
 MOST_KEPT_KERNELS = 256
 
-# A kernel's one argument is a table of 64-bit numbers: these three, then each tensor's `Operand`.
-TAKEN, COUNT, COLUMNS = HEADER = range(3)
+# A kernel's one argument is a table of 64-bit numbers: these two, then each tensor's `Operand`.
+COUNT, COLUMNS = HEADER = range(2)
 
 
 class Operand(NamedTuple):
@@ -69,7 +69,7 @@ class Launch:
 
     def __init__(self, kernel: Kernel, *tensors: Tensor, **constants: Any) -> None:
         rows, columns = tensors[0].shape[:2]
-        table, layouts = array("q", (0, rows * columns, columns)), []
+        table, layouts = array("q", (rows * columns, columns)), []
         for tensor in tensors:
             shape, strides = tensor.shape, tensor.stride()
             assert rows % shape[0] == columns % shape[1] == 0
@@ -81,17 +81,18 @@ class Launch:
         self._kept_alive = tensors, engine
 
     def __call__(self) -> None:
-        self._table[TAKEN], threads = 0, torch.get_num_threads()
-        if threads > 1 and self._table[COUNT] > 1 and (on_each_thread := _torchs_threads()):
-            on_each_thread(self._function, self._address, threads, 0)
+        threads = torch.get_num_threads()
+        if threads > 1 and self._table[COUNT] > 1 and (openmp := _torchs_threads()):
+            openmp.GOMP_parallel(self._function, self._address, threads, 0)
         else:
             self._function(self._address)
 
 
 @cache
-def _torchs_threads() -> Any:
+def _torchs_threads() -> ctypes.CDLL | None:
     """Threads of our own would fight for the cores with these, which spin between operations."""
-    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    library = ctypes.CDLL(torch._C.__file__)
+    return library if hasattr(library, "GOMP_parallel") else None
 
 
 @lru_cache(MOST_KEPT_KERNELS)
@@ -117,7 +118,10 @@ def _compiled(
 def _traced(
     kernel: Kernel, target: Processor, layouts: tuple[Layout, ...], constants: dict[str, Any]
 ) -> ir.Module:
-    """Each thread that calls it takes the next (i, j), until none is left."""
+    """Each thread that calls it takes an equal stretch of the (i, j).
+
+    torch divides its work in the same way, so a thread finds its operands in its own cache.
+    """
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER]), "kernel")
     entry, take, work, end = (function.append_basic_block() for _ in range(4))
@@ -127,11 +131,17 @@ def _traced(
     def cell(place: int) -> ir.Value:
         return builder.gep(table, [INT64(place)], source_etype=INT64)
 
+    thread, threads = _thread_and_threads(builder)
+    total = builder.load(cell(COUNT), typ=INT64)
+    start, stop = (
+        builder.udiv(builder.mul(total, share), threads)
+        for share in (thread, builder.add(thread, INT64(1)))
+    )
     builder.branch(take)
     builder.position_at_end(take)
-    taken = builder.atomic_rmw("add", cell(TAKEN), INT64(1), "monotonic")
-    is_left = builder.icmp_signed("<", taken, builder.load(cell(COUNT), typ=INT64))
-    builder.cbranch(is_left, work, end)
+    taken = builder.phi(INT64)
+    taken.add_incoming(start, entry)
+    builder.cbranch(builder.icmp_signed("<", taken, stop), work, end)
 
     builder.position_at_end(work)
     columns = builder.load(cell(COLUMNS), typ=INT64)
@@ -139,11 +149,23 @@ def _traced(
     numbers = (builder.load(cell(place), typ=INT64) for place in count(len(HEADER)))
     operands = [Operand(*islice(numbers, len(Operand._fields))) for _ in layouts]
     kernel(program, *map(partial(_entry, program, i, j), operands, layouts), **constants)
+    taken.add_incoming(builder.add(taken, INT64(1)), builder.block)
     builder.branch(take)
 
     builder.position_at_end(end)
     builder.ret_void()
     return module
+
+
+def _thread_and_threads(builder: ir.IRBuilder) -> list[ir.Value]:
+    if not (openmp := _torchs_threads()):
+        return [INT64(0), INT64(1)]
+    answers = []
+    for name in ("omp_get_thread_num", "omp_get_num_threads"):
+        binding.add_symbol(name, ctypes.cast(openmp[name], ctypes.c_void_p).value)
+        asked = ir.Function(builder.module, ir.FunctionType(INT32, []), name)
+        answers.append(builder.zext(builder.call(asked, []), INT64))
+    return answers
 
 
 def _entry(program: Program, i: ir.Value, j: ir.Value, operand: Operand, layout: Layout) -> Array:
