@@ -54,7 +54,7 @@ class Cohort:
         self._kept_grads = first.new_empty(depth, len(rows), sum(self._sizes))
         self._kept: list[Call] = []
         self._go_back: Callable[[], None] | None = None
-        self._operations = Operations(len(rows))
+        self._operations = Operations(len(rows), first.device)
 
     def call(self, call: Call) -> Any:
         """Give what the action gave. If this raises `Apart`, the call has changed nothing."""

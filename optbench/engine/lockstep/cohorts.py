@@ -26,6 +26,7 @@ class Lockstep:
         self._members, self._weights, self._narrowest = dict(members), weights, narrowest
         self._cohorts: list[Cohort] = []
         self._wait, self._patience = 0, 1
+        self._has_retired = False
         self.reason: str | None = None
         """Why runs first parted."""
 
@@ -35,6 +36,8 @@ class Lockstep:
 
     def call(self, call: Call) -> dict[int, Any]:
         """Make the call in every cohort, and give its results by row. Other rows are alone."""
+        if self._has_retired:
+            self.split()
         if call.grads is not None and self.widths != [len(self._members)]:
             self._rejoin_when_due()
         results: dict[int, Any] = {}
@@ -56,10 +59,11 @@ class Lockstep:
         """Bring every run's own objects up to date. They may be changed before the next step."""
         self._dissolve()
         self._wait, self._patience = 0, 1  # as for runs that are resumed from here
+        self._has_retired = False
 
     def retire(self, row: int) -> None:
-        if self._members.pop(row, None):
-            self.split()
+        """The others are parted from it when next they are needed, which at the end is never."""
+        self._has_retired |= self._members.pop(row, None) is not None
 
     def _dissolve(self) -> None:
         while self._cohorts:

@@ -6,16 +6,19 @@ right.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch._C import _functorch as functorch
 from torch.overrides import TorchFunctionMode
 
+from optbench.engine.lockstep.backlog import Backlog
 from optbench.engine.lockstep.numbers import Apart, Varying, agreed, gathered
 from optbench.engine.lockstep.tensors import Stacked, stacked
+from optbench.kernels.cpu.formulas import COMPARISONS, FORMULAS, REDUCTIONS
 
 Function = Callable[..., Any]
 Arguments = Sequence[Any]
@@ -42,19 +45,86 @@ FULL_PRECISION = torch.float32, torch.float64
 
 
 class Operations(TorchFunctionMode):
-    def __init__(self, width: int) -> None:
+    """On a CPU, element-wise calls wait in a backlog until anything else needs their numbers."""
+
+    _backlog: ClassVar[Backlog | None] = None
+
+    def __init__(self, width: int, device: torch.device) -> None:
         super().__init__()
-        self._width = width
+        self._width, self._has_backlog = width, device.type == "cpu"
+
+    def __enter__(self) -> Self:
+        if self._has_backlog:
+            Operations._backlog = Backlog(self._width)
+            Stacked.finish_backlog = Operations._backlog.finish
+        return super().__enter__()  # type: ignore[no-any-return, no-untyped-call]
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+        backlog, Operations._backlog, Stacked.finish_backlog = Operations._backlog, None, None
+        if backlog:
+            backlog.finish()
 
     def __torch_function__(
         self, func: Function, types: Any, args: Arguments = (), kwargs: Options | None = None
     ) -> Any:
+        rule, formula = _rule(func), self._backlog and _FUNCTION_FORMULAS.get(func)
         try:
-            return _rule(func)(func, args, kwargs or {}, self._width)
+            if formula and (result := _deferred(*formula, args, kwargs or {})) is not None:
+                return result
+            return rule(func, args, kwargs or {}, self._width)
         except (torch.OutOfMemoryError, torch.AcceleratorError):
             raise
         except Exception as error:  # It may be one run's alone: the optimizer must not handle it.
             raise Apart(f"{_name(func)} raised {error!r}") from error
+
+
+def _deferred(name: str, in_place: bool, args: Arguments, options: Options) -> Any:
+    if name == "pow" and len(args) == 2 and type(args[1]) in (int, float):
+        name, args = _POWERS.get(args[1], name), args[:1]
+    elif name == "norm":  # `torch.norm` passes on its defaults.
+        options = {key: x for key, x in options.items() if (key, x) not in _EUCLIDEAN}
+    return Operations._backlog.add(name, args, options, in_place) if Operations._backlog else None
+
+
+def _deferring(method: str, name: str, in_place: bool) -> Function:
+    """A method of `Stacked` that spares a deferred call its way through torch."""
+    at_once = getattr(Tensor, method)
+
+    def call(*args: Any, **options: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            result = _deferred(name, in_place, args, options)
+        return at_once(*args, **options) if result is None else result
+
+    return call
+
+
+_POWERS = {2: "square", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+_EUCLIDEAN = (
+    ("p", "fro"),
+    ("p", 2),
+    ("dim", None),
+    ("keepdim", False),
+    ("out", None),
+    ("dtype", None),
+)
+_DEFERRED = {name: name for name in (*FORMULAS, *REDUCTIONS, "pow")} | {"clip": "clamp"}
+_FUNCTION_FORMULAS: dict[Function, tuple[str, bool]] = {
+    getattr(torch, function): (name, False)
+    for function, name in _DEFERRED.items()
+    if hasattr(torch, function)
+} | {torch.linalg.vector_norm: ("norm", False)}
+_OPERATORS = {"truediv": "div", "rtruediv": "rdiv", "radd": "add", "rmul": "mul"}
+_OPERATORS |= {name: name for name in ("add", "sub", "rsub", "mul", "pow", "neg", *COMPARISONS)}
+_METHODS = {
+    **{method: (name, False) for method, name in _DEFERRED.items() if name != "where"},
+    **{f"{method}_": (name, True) for method, name in _DEFERRED.items()},
+    **{f"__{method}__": (name, False) for method, name in _OPERATORS.items()},
+    **{f"__i{method}__": (name, True) for method, name in _OPERATORS.items()},
+}
+for _method, _formula in _METHODS.items():
+    if hasattr(Tensor, _method):
+        setattr(Stacked, _method, _deferring(_method, *_formula))
 
 
 def _name(func: Any) -> str:
@@ -70,7 +140,7 @@ def _rule(func: Function) -> Rule:
     if name == "data":
         return _set_data if func.__name__ == "__set__" else _detach
     if name in SAME_FOR_ROWS:
-        return lambda func, args, options, _: func(_rows(args[0]) if args else options["input"])
+        return lambda func, args, options, _: func(_memory(args[0]) if args else options["input"])
     if name in SAME_FOR_A_ROW:
         return _of_a_row
     if name in READS and (is_special or name == "item"):
@@ -100,13 +170,18 @@ def _rows(x: Any) -> Any:
     return x.rows if type(x) is Stacked else x
 
 
+def _memory(x: Any) -> Any:
+    """For what needs its shape or its address, and not its numbers."""
+    return x.known_rows if type(x) is Stacked and not x.cell else _rows(x)
+
+
 def _refuse(reason: str, *_: Any) -> Any:
     raise Apart(reason)
 
 
 def _of_a_row(func: Function, args: Arguments, options: Options, width: int) -> Any:
     x, *others = args
-    return func(x.rows[0] if type(x) is Stacked else x, *others, **options)
+    return func(_memory(x).select(0, 0) if type(x) is Stacked else x, *others, **options)
 
 
 def _read(func: Function, args: Arguments, options: Options, width: int) -> Any:
@@ -120,11 +195,11 @@ def _read(func: Function, args: Arguments, options: Options, width: int) -> Any:
 
 
 def _detach(func: Function, args: Arguments, options: Options, width: int) -> Any:
-    return stacked(args[0].rows) if type(args[0]) is Stacked else func(*args)
+    return stacked(_memory(args[0])) if type(args[0]) is Stacked else func(*args)
 
 
 def _set_data(func: Function, args: Arguments, options: Options, width: int) -> None:
-    args[0].rows = args[1].rows
+    args[0].rows = args[1].rows  # The backlog is finished before the old rows are let go.
 
 
 def _set_requires_grad(func: Function, args: Arguments, options: Options, width: int) -> Any:
@@ -282,6 +357,41 @@ def _mapped(function: Function, x: Any) -> Any:
     return function(x)
 
 
+def _on_rows(
+    adapt: Callable[..., Tensor | None],
+    func: Function,
+    args: Arguments,
+    options: Options,
+    width: int,
+) -> Any:
+    """Frequent calls that are the same on the rows, but for the numbers of their dimensions."""
+    if args and type(args[0]) is Stacked and type(args[-1]) is not Varying:
+        with suppress(TypeError):
+            if (rows := adapt(*args, **options)) is not None:
+                return stacked(rows)
+    return _batched(func, args, options, width)
+
+
+def _reshaped(x: Stacked, *shape: Any) -> Tensor | None:
+    """A view needs none of the backlog's numbers."""
+    rows, sizes = _memory(x), shape[0] if len(shape) == 1 and _is_list(shape[0]) else shape
+    is_plain = rows.is_contiguous() and all(type(size) is int for size in sizes)
+    return rows.view(len(rows), *sizes) if is_plain else None
+
+
+def _reduced(reduce: Function, x: Stacked, dim: Any = None, keepdim: bool = False) -> Tensor | None:
+    ndim, dims = x.rows.ndim - 1, dim if _is_list(dim) else (dim,)
+    if not (dims and all(type(each) is int and -ndim <= each < ndim for each in dims)):
+        return None
+    rows: Tensor = reduce(x.rows, [each % ndim + 1 for each in dims], keepdim)
+    return rows
+
+
+def _outer(x: Stacked, y: Any) -> Tensor | None:
+    are_vectors = type(y) is Stacked and x.rows.ndim == y.rows.ndim == 2
+    return x.rows.unsqueeze(2) * y.rows.unsqueeze(1) if are_vectors else None
+
+
 def _batched(func: Function, args: Arguments, options: Options, width: int) -> Any:
     leaves = list(_leaves((args, *options.values())))
     kinds = set(map(type, leaves))
@@ -375,6 +485,12 @@ def _share_memory(a: Tensor, b: Tensor) -> bool:
 
 _OTHERS: dict[str, Rule] = {
     "detach": _detach,
+    **dict.fromkeys(("view", "reshape"), partial(_on_rows, _reshaped)),
+    **dict.fromkeys(("outer", "ger"), partial(_on_rows, _outer)),
+    **{
+        name: partial(_on_rows, partial(_reduced, getattr(torch, name)))
+        for name in ("sum", "mean", "amax", "amin")
+    },
     "requires_grad_": _set_requires_grad,
     "backward": _backward,
     "deepcopy": _deepcopy,

@@ -5,12 +5,15 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from numbers import Real
+from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from optbench.engine.feed import Feed
 from optbench.engine.optimizers import remarks
@@ -27,6 +30,9 @@ from optbench.spec.catalog.optimizers import OPTIMIZERS
 from optbench.spec.runs import RunSpec
 
 _HABITS = "takes_closure", "calls_closure", "remarks"
+_STEP_HOOKS = "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"
+_GLOBAL_STEP_HOOKS = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
+_WRAPPER = Optimizer.profile_hook_step(print).__code__
 
 
 class RefusedClosure(Exception):
@@ -136,7 +142,7 @@ class Optimizers:
                 for p, grad in grads.get(place, ()):
                     p.grad = grad
                 if not (self.takes_closure and self._arguments[place]):
-                    self.parts[place].step()
+                    _step_of(self.parts[place])()
                     continue
                 further = with_closure(place)
                 forward, backward = forward + further[0], backward + further[1]
@@ -186,7 +192,7 @@ class Optimizers:
         return closure.forward, closure.backward
 
     def _hand_over(self, place: int, closure: Callable[[], Tensor], **others: Any) -> object:
-        step: Callable[..., object] = self.parts[place].step
+        step = _step_of(self.parts[place])
         first, *_ = arguments = self._arguments[place]
         if first != "loss" and "closure" in arguments:
             return step(closure=closure, **others)
@@ -220,6 +226,19 @@ class Optimizers:
                     f"{part.optimizer} took parameters that `groups` hands to another optimizer; "
                     "let its first argument be `params` or `named_parameters`"
                 )
+
+
+def _step_of(optimizer: Optimizer) -> Callable[..., object]:
+    """torch wraps it to call hooks and to label a profile, which is a tenth of a small step."""
+    step: Any = optimizer.step
+    own_hooks = (getattr(optimizer, name, True) for name in _STEP_HOOKS)
+    if any(own_hooks) or any(_GLOBAL_STEP_HOOKS) or not _is_torchs_wrapper(step):
+        return step  # type: ignore[no-any-return]
+    return partial(step.__wrapped__, step.__self__)
+
+
+def _is_torchs_wrapper(step: Any) -> bool:
+    return type(step) is MethodType and getattr(step, "__code__", None) is _WRAPPER
 
 
 def _arguments_of_step(part: Part, optimizer: Optimizer) -> list[str]:

@@ -26,6 +26,8 @@ LEAST_NORMALISED = 2**16
 
 _RESHAPES: dict[Any, Any] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
 _RELUS = F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_
+_MEANS = torch.mean, Tensor.mean
+_OVER_PIXELS = [(kind(dims),) for kind in (tuple, list) for dims in ((2, 3), (-2, -1))]
 
 
 class _Made(NamedTuple):
@@ -65,6 +67,10 @@ class ChannelsLast(TorchFunctionMode):
             return self._noted(func(*args, **kwargs), before.images, layers)
         if func is F.max_pool2d and len(args) == 2 and _pools_quads(*args, **kwargs):
             return pixels.through(before.images, before.layers._replace(pool=True))
+        if func is F.adaptive_avg_pool2d and args[1:] in ((1,), ((1, 1),)):
+            return _mean_pixel(x)[..., None, None]
+        if func in _MEANS and not kwargs and args[1:] in _OVER_PIXELS:
+            return _mean_pixel(x)
         if _fills_memory_in_order(func):
             usual = func(x.contiguous(), *args[1:], **kwargs)
             return x.copy_(usual) if _is_in_place(func, kwargs) else usual
@@ -129,6 +135,11 @@ def _in_any_layout(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
     if func in _RESHAPES and not (args[0].is_contiguous() or kwargs):
         func = func if isinstance(args[1], torch.dtype) else _RESHAPES[func]
     return func(*args, **kwargs)
+
+
+def _mean_pixel(images: Tensor) -> Tensor:
+    """Its gradient is channels-last too. In any other layout, it would slow the layers before."""
+    return images.permute(0, 2, 3, 1).mean((1, 2))
 
 
 def _batch_norm(

@@ -6,7 +6,7 @@ On a GPU these are CUDA graphs, side by side on streams of their own.
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
@@ -81,6 +81,9 @@ class Lane:
 
 
 class ReplayedPasses(ModulePasses):
+    _capture_is_a_pass = False
+    """Whether `_capture` takes the step's pass, which `_replay` then leaves out."""
+
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
         self._losses = self.weights.new_zeros(len(runs))
@@ -109,17 +112,18 @@ class ReplayedPasses(ModulePasses):
             )
         ]
         graphs, loaded = [], dict[int, list[Piece]]()
-        for lane in map(self._lanes.__getitem__, self._live):
-            if (seed := lane.run.spec.seed) not in loaded:
-                loaded[seed] = self._batches[seed].load(self._feed.shared_pieces(seed, self._done))
-            if (key := id(loaded[seed])) not in lane.graphs:
-                self._feed.sign_of_life()
-                put_back = saved(lane.changeable)
-                try:
+        with ExitStack() as put_back:
+            for lane in map(self._lanes.__getitem__, self._live):
+                if (seed := lane.run.spec.seed) not in loaded:
+                    pieces = self._feed.shared_pieces(seed, self._done)
+                    loaded[seed] = self._batches[seed].load(pieces)
+                if (key := id(loaded[seed])) not in lane.graphs:
+                    self._feed.sign_of_life()
+                    put_back.callback(saved(lane.changeable))
                     lane.graphs[key] = self._capture(lane, partial(lane.one_pass, loaded[seed]))
-                finally:
-                    put_back()
-            graphs.append((lane, lane.graphs[key]))
+                graphs.append((lane, lane.graphs[key]))
+            if self._capture_is_a_pass:
+                put_back.pop_all()
         return graphs
 
 

@@ -18,6 +18,8 @@ MOST_WORK = 2**25
 
 
 class TracedPasses(ReplayedPasses):
+    _capture_is_a_pass = True
+
     def __init__(self, runs: Sequence[Run]) -> None:
         first = runs[0]
         if first.device.type != "cpu":
@@ -28,19 +30,25 @@ class TracedPasses(ReplayedPasses):
         self.gains_from_threads = self.weights.shape[1] * self._feed.batch_size >= THREADS_FROM
         self._arithmetic = arithmetic_for(first)
         self._traced_arithmetic = arithmetic_for(first, fuses=True)
+        self._taken: set[Lane] = set()
 
     def _capture(self, lane: Lane, one_pass: Callable[[], Entries]) -> Graph:
-        with lane.repeatable(PYTHONS_AND_NUMPYS), self._traced_arithmetic():
-            traced, logged = trace(one_pass)
+        def seed() -> None:
+            number = lane.run.generators.seed_for(Purpose.PASS, self._done)
+            torch.default_generator.manual_seed(number)
 
         def seeded() -> None:
-            torch.default_generator.manual_seed(
-                lane.run.generators.seed_for(Purpose.PASS, self._done)
-            )
+            seed()
             traced.replay()
 
+        seed()
+        with lane.repeatable(PYTHONS_AND_NUMPYS), self._traced_arithmetic():
+            traced, logged = trace(one_pass)
+        self._taken.add(lane)
         return Graph(seeded if traced.draws else traced.replay, logged)
 
     def _replay(self, graphs: Sequence[tuple[Lane, Graph]]) -> None:
-        for _, graph in graphs:
-            graph.replay()
+        for lane, graph in graphs:
+            if lane not in self._taken:
+                graph.replay()
+        self._taken.clear()

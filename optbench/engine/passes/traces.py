@@ -18,6 +18,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from optbench.engine.protocols import Unfit
+from optbench.kernels.cpu.substitutes import substitute_for
 
 Result = TypeVar("Result")
 
@@ -36,7 +37,7 @@ class Trace(NamedTuple):
 
 
 def trace(function: Callable[[], Result]) -> tuple[Trace, Result]:
-    """Call it once. A replay reads and writes the same memory, also that of the result's tensors.
+    """Call it once. A replay does the same to the bit, and writes the result's tensors anew.
 
     The result may hold those in lists, tuples and dicts.
     """
@@ -121,12 +122,13 @@ class _Recorder(_Watcher):
             variable = self._variables.get(x.untyped_storage())
             call.changes |= {variable.name} if variable else set()
             call.has_effect |= not variable
+        kernel = substitute_for(func, args, kwargs) or func.op
         may_draw = torch.Tag.nondeterministic_seeded in func.tags
         with self._drawing(call) if may_draw else nullcontext():
-            result = func(*args, **kwargs)
+            result = kernel(*args, **kwargs)
         given = {x.untyped_storage() for x in _tensors([args, kwargs])}
         names = self._names(result, given, call)
-        call.text = f"{names} = {self._constant(func.op)}({', '.join(arguments)})"
+        call.text = f"{names} = {self._constant(kernel)}({', '.join(arguments)})"
         self.calls.append(call)
         return result
 

@@ -15,8 +15,8 @@ from optbench.engine.updates.own import OwnUpdate, step_of
 from optbench.logbook import Notepad
 from optbench.spec.catalog.optimizers import family
 
-# A joined step costs about four lone ones. On a GPU, those also wait for their launches.
-NARROWEST = {"cpu": 5, "cuda": 3}
+# A joined step costs two or three lone ones.
+NARROWEST = 3
 # On a CPU, tensors with more weights than this on average are sooner stepped while in its cache.
 LARGEST_ON_CPU = 2**14
 
@@ -28,12 +28,11 @@ class LockstepUpdate(OwnUpdate):
 
     def __init__(self, runs: Sequence[Run], objective: Objective) -> None:
         weights = objective.weights
-        narrowest = NARROWEST[weights.device.type]
         is_large = weights.is_cpu and weights.shape[1] > LARGEST_ON_CPU * len(objective.layers)
-        if len(runs) < narrowest or is_large or family(runs[0].spec.configuration) != "torch":
+        if len(runs) < NARROWEST or is_large or family(runs[0].spec.configuration) != "torch":
             raise Unfit
         super().__init__(runs, objective)
-        self._join = partial(Lockstep, weights=objective.views(weights), narrowest=narrowest)
+        self._join = partial(Lockstep, weights=objective.views(weights), narrowest=NARROWEST)
         self._lockstep: Lockstep | None = None
         self._is_scheduled = any(run.spec.configuration.schedule for run in runs)
 
@@ -71,7 +70,8 @@ class LockstepUpdate(OwnUpdate):
     def _call(self, call: Call) -> dict[int, Any]:
         results = self._lockstep.call(call) if self._lockstep else {}
         for row, (_, logged) in results.items():
-            log_for(self._runs[row], logged)
+            if logged:
+                log_for(self._runs[row], logged)
         return {row: result for row, (result, _) in results.items()}
 
 

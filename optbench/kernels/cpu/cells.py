@@ -50,10 +50,7 @@ class Cell:
         return self._set(self.vector.full(1).where(other.vector > self.vector))
 
     def lerp_(self, end: Self, weight: Self) -> Self:
-        """From the nearer end, as torch does, so that weights of 0 and 1 select exactly."""
-        is_near = weight.vector.full(0.5) > weight.vector
-        origin, step = self.vector.where(is_near, end.vector), weight.vector - 1
-        return self._set(origin + weight.vector.where(is_near, step) * (end.vector - self.vector))
+        return self._set(self.vector.lerp(end.vector, weight.vector))
 
     def _set(self, vector: Vector) -> Self:
         self.vector = vector

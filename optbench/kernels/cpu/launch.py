@@ -32,6 +32,15 @@ class Operand(NamedTuple):
     column_stride: Any
 
 
+_ADDRESSES = slice(len(HEADER), None, len(Operand._fields))
+
+
+class Compiled(NamedTuple):
+    function: Any
+    engine: binding.ExecutionEngine
+    """It owns the function's code."""
+
+
 class Processor(NamedTuple):
     name: str
     features: str
@@ -76,9 +85,18 @@ class Launch:
             sharing = rows // shape[0], columns // shape[1]
             table.extend(Operand(tensor.data_ptr(), *sharing, *strides[:2]))
             layouts.append((tensor.dtype, shape[2:], strides[2:]))
-        self._function, engine = _compiled(kernel, processor(), *layouts, **constants)
+        self._function, engine = _for_layouts(kernel, processor(), *layouts, **constants)
         self._table, self._address = table, ctypes.c_void_p(table.buffer_info()[0])
-        self._kept_alive = tensors, engine
+        self._engine, self._tensors = engine, tensors
+
+    def let_go(self) -> None:
+        """Of its tensors. From then on it may only be called `on` others."""
+        self._tensors = ()
+
+    def on(self, *tensors: Tensor) -> None:
+        """Call it on tensors that are laid out as those that it was made for."""
+        self._table[_ADDRESSES] = array("q", [x.data_ptr() for x in tensors])
+        self()
 
     def __call__(self) -> None:
         threads = torch.get_num_threads()
@@ -96,23 +114,25 @@ def _torchs_threads() -> ctypes.CDLL | None:
 
 
 @lru_cache(MOST_KEPT_KERNELS)
-def _compiled(
-    kernel: Kernel, target: Processor, *layouts: Layout, **constants: Any
-) -> tuple[Any, binding.ExecutionEngine]:
-    """The function, and what owns its code."""
+def _for_layouts(kernel: Kernel, target: Processor, *layouts: Layout, **constants: Any) -> Compiled:
+    return compiled(_traced(kernel, target, layouts, constants), target)
+
+
+def compiled(source: ir.Module, target: Processor) -> Compiled:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine(
         target.name, target.features, jit=True
     )
-    module = binding.parse_assembly(str(_traced(kernel, target, layouts, constants)))
+    module = binding.parse_assembly(str(source))
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()  # which turns local arrays into registers
     tuning = binding.create_pipeline_tuning_options()
     passes.run(module, binding.create_pass_builder(machine, tuning))
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("kernel")), engine
+    address = engine.get_function_address("kernel")
+    return Compiled(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address), engine)
 
 
 def _traced(

@@ -6,7 +6,7 @@ As in Triton, Python's own loops and lists unroll, and only `Program.loop` is le
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
-from math import ceil, prod
+from math import ceil, factorial, log, prod
 from operator import mul
 
 from llvmlite import ir
@@ -15,6 +15,7 @@ BYTE, INT32, INT64 = map(ir.IntType, (8, 32, 64))
 POINTER = ir.PointerType()
 # With 64 bytes each, this is half of the smallest stack that a thread gets.
 MOST_LOCAL_VECTORS = 4096
+LEAST_EXPONENT = -87  # whose exponential float32 still holds
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,19 @@ class Vector:
     def sqrt(self) -> "Vector":
         return self._intrinsic("sqrt")
 
+    def exp(self) -> "Vector":
+        """In float32, of numbers up to 0: a power of two, times a series in what is left."""
+        builder, whole_numbers = self.builder, ir.VectorType(INT32, self.value.type.count)
+        is_tiny = self <= LEAST_EXPONENT
+        x = self.full(LEAST_EXPONENT).where(is_tiny, self)
+        # Adding 2²³ rounds to a whole number, and leaves it in the lowest bits.
+        biased = x * (1 / log(2)) + (2**23 + 127)
+        left, series = x - (biased - (2**23 + 127)) * log(2), x.full(0)
+        for order in reversed(range(7)):
+            series = series * left + 1 / factorial(order)
+        power = builder.shl(builder.bitcast(biased.value, whole_numbers), whole_numbers(23))
+        return (series * self._new(builder.bitcast(power, self.value.type))).where(~is_tiny)
+
     def full(self, number: float) -> "Vector":
         return self._new(self._like(number))
 
@@ -99,6 +113,11 @@ class Vector:
 
     def where(self, mask: "Vector", other: "Vector | float" = 0) -> "Vector":
         return self._new(self.builder.select(mask.value, self.value, self._like(other)))
+
+    def lerp(self, end: "Vector", weight: "Vector") -> "Vector":
+        """From the nearer end, as torch does, so that weights of 0 and 1 select exactly."""
+        is_near = weight.full(0.5) > abs(weight)
+        return self.where(is_near, end) + weight.where(is_near, weight - 1) * (end - self)
 
     def shuffled(self, other: "Vector", lanes: Sequence[int]) -> "Vector":
         """The lanes of `other` are numbered after its own."""
@@ -148,6 +167,25 @@ class Program:
             self.index(builder.udiv(number, INT64(divisor)), place.most // divisor),
             self.index(builder.urem(number, INT64(divisor)), divisor - 1),
         )
+
+    def spread(self, number: ir.Value) -> Vector:
+        """One number in every lane."""
+        first = Vector(self.builder, self.builder.insert_element(self.zero.value, number, INT32(0)))
+        return first.shuffled(first, [0] * self.lanes)
+
+    def load(self, pointer: ir.Value, count: int) -> Vector:
+        """So many numbers. The last of them fills the other lanes."""
+        kind = ir.VectorType(self.number, count)
+        loaded = Vector(self.builder, self.builder.load(pointer, typ=kind, align=1))
+        if count == self.lanes:
+            return loaded
+        return loaded.shuffled(loaded, [min(lane, count - 1) for lane in range(self.lanes)])
+
+    def store(self, vector: Vector, pointer: ir.Value, count: int) -> None:
+        value = (vector if count == self.lanes else vector.shuffled(vector, range(count))).value
+        if value.type.element != self.number:  # a mask
+            value = self.builder.zext(value, ir.VectorType(BYTE, count))
+        self.builder.store(value, pointer, align=1)
 
     def span(self, start: Place) -> Tile:
         return [start + lane for lane in range(self.lanes)]
@@ -235,23 +273,15 @@ class Array:
     strides: Sequence[int]
 
     def __getitem__(self, places: Places) -> Vector:
-        builder, lanes = self.program.builder, self.program.lanes
-        pointer, count = self._locate(places)
-        kind = ir.VectorType(self.element, count)
-        loaded = Vector(builder, builder.load(pointer, typ=kind, align=1))
-        if self.element == BYTE:
-            return Vector(builder, builder.icmp_signed("!=", loaded.value, kind(None)))
-        if count == lanes:
-            return loaded
-        return loaded.shuffled(loaded, [min(lane, count - 1) for lane in range(lanes)])
+        builder, (pointer, count) = self.program.builder, self._locate(places)
+        if self.element != BYTE:
+            return self.program.load(pointer, count)
+        kind = ir.VectorType(BYTE, count)
+        loaded = builder.load(pointer, typ=kind, align=1)
+        return Vector(builder, builder.icmp_signed("!=", loaded, kind(None)))
 
     def __setitem__(self, places: Places, vector: Vector) -> None:
-        builder, lanes = self.program.builder, self.program.lanes
-        pointer, count = self._locate(places)
-        value = (vector if count == lanes else vector.shuffled(vector, range(count))).value
-        if self.element == BYTE:
-            value = builder.zext(value, ir.VectorType(BYTE, count))
-        builder.store(value, pointer, align=1)
+        self.program.store(vector, *self._locate(places))
 
     def bit(self, *places: Place) -> Index:
         """One lane of a stored mask, as 0 or 1, to choose an address with."""

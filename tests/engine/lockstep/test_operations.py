@@ -47,6 +47,9 @@ EXPRESSIONS = [
     "torch._foreach_addcdiv([x, y], [x, y], [x, y], [n, 2])[0]",
     "torch._foreach_norm([x, y])[1]",
     "torch._foreach_maximum([x], n)[0]",
+    "x.view(-1, 1).sum(0)",
+    "x.reshape((1, -1)).amax([-1], keepdim=True)",
+    "torch.outer(x.flatten(), y.flatten())",
 ]
 shapes = st.sampled_from([(), (1,), (3,), (3, 1), (3, 3)])
 types = st.sampled_from([torch.float32, torch.float32, torch.float64, torch.bfloat16])
@@ -67,6 +70,6 @@ def test_each_run_gets_its_own_result(expression, x_shape, x_type, y_shape, y_ty
     except RuntimeError:
         return
     names |= {"x": stacked(x), "y": stacked(y), "n": Varying(NUMBERS)}
-    with Operations(WIDTH):
+    with Operations(WIDTH, x.device):
         result = eval(expression, names)
     torch.testing.assert_close(result.rows, expected)
