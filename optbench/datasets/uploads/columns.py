@@ -20,7 +20,7 @@ MOST_LISTED = 20
 @dataclass(frozen=True)
 class Column:
     name: str
-    values: pa.ChunkedArray
+    values: pa.Array
     """Numbers, or trimmed text."""
     rows: Array
     """Each row's number, as the user would count it."""
@@ -60,7 +60,7 @@ def key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+def trimmed(text: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(text.cast(pa.large_string()))
 
 

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from optbench.datasets.arrays import Array
 from optbench.datasets.uploads.columns import TARGET_NAMES, Column, Table, key, trimmed, wanted
 from optbench.datasets.uploads.limit import BYTES_PER_VALUE, require_within
 from optbench.datasets.uploads.text import DELIMITERS, HEAD_CHARACTERS, opened
@@ -18,7 +20,6 @@ from optbench.spec.catalog.datasets import UploadOptions
 from optbench.spec.errors import SpecError
 
 HEAD_ROWS = 50
-CELLS_PER_BLOCK = 2**20
 TOTALS = {"total", "totals", "grand total", "sum", "subtotal"}
 
 
@@ -37,44 +38,28 @@ def read(source: Path, options: UploadOptions, max_bytes: int) -> Table:
         header = _header(file.read(HEAD_CHARACTERS).split("\n"), options)
         file.seek(0)
         names = [cell.strip() for cell in header.cells]
-        kept, rows = wanted(names, options), _examples(_rows(file, header.delimiter), header)
-        numbers: list[int] = []
-        blocks = []
-        while cells := _block(rows, numbers):
-            require_within(len(numbers) * len(names) * BYTES_PER_VALUE, max_bytes)
-            by_column = np.arange(len(cells)).reshape(-1, len(names)).T
-            blocks.append([cells.take(each) for each in by_column])
-    places = np.array(numbers)
-    columns = [
-        Column(name, trimmed(pa.chunked_array([each[i] for each in blocks], "large_utf8")), places)
-        for i, name in enumerate(names)
-    ]
-    if numbers and _ends_in_total(columns[0].values):
-        raise SpecError("file", f"row {numbers[-1]} is a total, not an example; remove it")
+        kept, (cells, rows) = wanted(names, options), _below(header, file, max_bytes)
+    columns = [Column(name, trimmed(cells[i :: len(names)]), rows) for i, name in enumerate(names)]
+    if len(rows) and _ends_in_total(columns[0].values):
+        raise SpecError("file", f"row {rows[-1]} is a total, not an example; remove it")
     # A first column without a name is the row numbers that pandas and R write.
     for column in (columns[i] for i in kept if i and not names[i]):
         column.refuse(column.matches("(?s).+"), "is under no heading; add one")
     return Table([columns[i] for i in kept if names[i]], "." if header.delimiter == "," else None)
 
 
-def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Those that are not blank, numbered as in a spreadsheet."""
-    reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 0
-    try:
-        for number, cells in enumerate(reader, start=1):
-            if any(map(str.strip, cells)):
-                yield Row(number, cells, delimiter)
-    except csv.Error as error:
-        raise SpecError("file", f"row {number + 1}: {error}; mend its quotes") from None
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
 def _header(lines: list[str], options: UploadOptions) -> Row:
     """The row that names the target tells both the delimiter and where any titles end."""
     rows: list[Row] = []
     for delimiter in DELIMITERS:
-        with suppress(SpecError):  # Split at the wrong delimiter, quotes make no sense.
-            rows += (row for row in islice(_rows(lines, delimiter), HEAD_ROWS) if row.width > 1)
-    if not rows:
+        split = (Row(*row, delimiter) for row in enumerate(_rows(lines, delimiter), start=1))
+        with suppress(csv.Error):  # Split at the wrong delimiter, quotes make no sense.
+            rows += islice((row for row in split if row.width), HEAD_ROWS)
+    if not (rows := [row for row in rows if row.width > 1]):
         raise SpecError("file", "needs a header row and columns, split by , ; | or tabs")
     if options.header is False:
         splits = Counter(row.delimiter for row in rows)
@@ -88,26 +73,24 @@ def _header(lines: list[str], options: UploadOptions) -> Row:
     return min((r for r in rows if r.width >= least), key=lambda row: (row.number, -row.width))
 
 
-def _examples(rows: Iterator[Row], header: Row) -> Iterator[Row]:
-    for row in (row for row in rows if row.number > header.number):
-        if len(row.cells) != len(header.cells):
-            raise SpecError(
-                "file",
-                f"row {row.number} ({row.delimiter.join(row.cells)[:40]!r}) has {len(row.cells)} "
-                f"cells, not {len(header.cells)}; mend it, and quote cells that hold the delimiter",
-            )
-        yield row
+def _below(header: Row, file: TextIO, max_bytes: int) -> tuple[pa.Array, Array]:
+    """The examples' cells, end to end, and their rows' numbers as in a spreadsheet."""
+    lines: list[str] = []
+    try:  # A text file yields no \r, so that can part cells, and no Python runs for each row.
+        lines += map("\r".join, _rows(file, header.delimiter))
+    except csv.Error as error:
+        raise SpecError("file", f"row {len(lines) + 1}: {error}; mend its quotes") from None
+    filled = np.flatnonzero(np.fromiter(map(str.strip, lines), bool))
+    filled, width = filled[filled >= header.number], len(header.cells)
+    require_within(len(filled) * width * BYTES_PER_VALUE, max_bytes)
+    rows = pc.split_pattern(pa.array(lines, "large_utf8").take(filled), "\r")
+    if (uneven := np.flatnonzero(np.asarray(rows.value_lengths()) != width)).size:
+        cells, mend = rows[uneven[0]].as_py(), "mend it, and quote cells that hold the delimiter"
+        row = f"row {filled[uneven[0]] + 1} ({header.delimiter.join(cells)[:40]!r})"
+        raise SpecError("file", f"{row} has {len(cells)} cells, not {width}; {mend}")
+    return rows.values, filled + 1
 
 
-def _block(rows: Iterator[Row], numbers: list[int]) -> pa.Array:
-    """The next rows' cells, end to end. Their numbers are added to `numbers`."""
-    cells: list[str] = []
-    while len(cells) < CELLS_PER_BLOCK and (row := next(rows, None)):
-        numbers.append(row.number)
-        cells += row.cells
-    return pa.array(cells, pa.large_string())
-
-
-def _ends_in_total(first: pa.ChunkedArray) -> bool:
+def _ends_in_total(first: pa.Array) -> bool:
     last = first[-1].as_py()
     return key(last).rstrip(":") in TOTALS and first.index(last).as_py() == len(first) - 1

@@ -1,6 +1,8 @@
 """Numbers as they are written in a table: with either decimal mark, grouping, and a unit sign."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -31,11 +33,10 @@ MISSING = r"(?i)|#?n/a|na|nan|null|\?"
 
 def is_numeric(column: Column) -> bool:
     """One number is enough: a typo must be reported, and not turn a column into categories."""
-    return bool(
-        _plain(column) is not None
-        or column.matches(ANY_NUMBER).any()
-        or (column.matches(MEASURED) | column.matches(MISSING)).all()
-    )
+    if not column.is_text or re.fullmatch(r"-?[0-9]+([.,][0-9]+)?", column.values[0].as_py()):
+        return True
+    matches = replace(column, values=column.values.unique()).matches
+    return bool(matches(ANY_NUMBER).any() or (matches(MEASURED) | matches(MISSING)).all())
 
 
 def decimal_mark(columns: Iterable[Column], usual: str | None) -> str:

@@ -55,13 +55,10 @@ def _require_plain(field: pa.Field) -> None:
 def _column(name: str, values: pa.ChunkedArray, rows: Array) -> Column:
     kind = values.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return Column(name, values.cast(pa.float64(), safe=False), rows)
+        return Column(name, values.cast(pa.float64(), safe=False).combine_chunks(), rows)
     encoded = values.dictionary_encode().combine_chunks()
     # A null is an empty cell, as in a CSV file.
-    texts = [
-        *trimmed(pa.chunked_array([encoded.dictionary])).chunks,
-        pa.array([""], "large_string"),
-    ]
+    texts = pa.concat_arrays([trimmed(encoded.dictionary), pa.array([""], "large_string")])
     codes = encoded.indices.cast(pa.int64()).fill_null(len(encoded.dictionary))
     used, index = np.unique(np.asarray(codes), return_inverse=True)
-    return Column(name, pa.chunked_array(texts).take(used), rows, index)
+    return Column(name, texts.take(used), rows, index)

@@ -64,7 +64,7 @@ def examples(table: Table, options: UploadOptions, max_bytes: int) -> RawData:
 
 def _require_heading(target: Column) -> None:
     """Without a header, the first example would be taken for one."""
-    heading = replace(target, values=pa.chunked_array([[target.name]]))
+    heading = replace(target, values=pa.array([target.name]))
     if heading.matches(numbers.ANY_NUMBER).any() or target.values.index(target.name).as_py() >= 0:
         raise SpecError(
             "header",
@@ -77,11 +77,10 @@ def _names_rows(feature: Array | Categories) -> bool:
     """In a file that is sorted by its target, such a column gives the answer away."""
     if isinstance(feature, Categories):
         return feature.size > max(FEW, len(feature.codes) / 2)
-    gaps = np.diff(np.sort(feature))
-    if len(gaps) < 4 or not gaps.all() or (feature % 1).any():
+    if (feature != feature.round()).any() or not (gaps := np.diff(np.sort(feature))).all():
         return False
     # Evenly spaced, or with rows left out: n draws from fewer than n²/20 values would repeat one.
-    return bool(gaps.sum() / gaps.min() <= max(len(gaps), len(gaps) ** 2 / FEW))
+    return bool((n := len(gaps)) >= 4 and gaps.sum() / gaps.min() <= max(n, n**2 / FEW))
 
 
 def _classes(column: Column, declared: bool) -> Array:
@@ -104,8 +103,7 @@ def _feature(column: Column, mark: str | None, declared: bool) -> Array | Catego
 
 def _categories(column: Column, most: int, declared: bool) -> Categories:
     """Numbered in alphabetical order, so that they do not depend on the order of rows."""
-    text = column.values.cast(pa.large_string()).fill_null("")
-    encoded = text.dictionary_encode().combine_chunks()
+    encoded = column.values.cast(pa.large_string()).fill_null("").dictionary_encode()
     if len(encoded.dictionary) > most:
         raise SpecError(
             "file",
