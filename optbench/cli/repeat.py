@@ -141,7 +141,7 @@ def _compare(manifest: Manifest, report: Report, tolerance: float) -> None:
         within = f", to within {tolerance:g}" if any(gaps.values()) else ""
         output.note(f"\nThe numbers of {counted(len(gaps), 'run')} are the same{within}.")
         return
-    (_, config, _, seed), gap = max(differing.items(), key=lambda each: each[1])
+    (_, config, _, seed, _), gap = max(differing.items(), key=lambda each: each[1])
     how = f"differs by a relative {gap:.2g}" if gap < math.inf else "ended otherwise, or is missing"
     output.note(
         f"\nThe numbers differ in {counted(len(differing), 'run')} of {len(gaps):,}. "

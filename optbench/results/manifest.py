@@ -43,9 +43,10 @@ class RunRecord(Result):
         return cls(**vars(run) | {"workload": run.workload_index, "metrics": metrics})
 
     @property
-    def place(self) -> tuple[int, str, str, int]:
-        """The same for this run in a repeat."""
-        return self.workload, self.config, self.phase, self.seed
+    def place(self) -> tuple[int, str, str, int, int | None]:
+        """Its own in the job, and the same in a repeat."""
+        length = self.steps if self.phase == "length" else None
+        return self.workload, self.config, self.phase, self.seed, length
 
 
 class Manifest(Result):

@@ -1,5 +1,6 @@
 import json
 from contextlib import chdir
+from unittest.mock import patch
 from zipfile import ZipFile
 
 import numpy as np
@@ -94,6 +95,20 @@ def test_other_numbers_are_reported_with_what_has_changed(in_process, capsys):
     assert "differ in 1 run of 6. At worst, adam with seed 0 differs by a relative 0.001" in said
     assert "torch was 1.0" in said
     in_process(change, tolerance=0.01)
+
+
+def test_each_length_of_a_speed_up_is_compared(paper, in_process, capsys):
+    runs = paper[1]["runs"]
+    lengths = [{"phase": "length", "steps": steps} for steps in (3, 12)]
+
+    def change(_, manifest):
+        manifest["runs"] += [manifest["runs"][0] | each for each in lengths]
+        manifest["runs"][-2]["metrics"] = {"test_loss": 99}
+
+    longer = runs + [runs[0] | each for each in lengths]
+    with patch.dict(paper[1], runs=longer), pytest.raises(SystemExit, match="3"):
+        in_process(change)
+    assert "differ in 1 run of 8" in " ".join(capsys.readouterr().err.split())
 
 
 def data_file(files):
