@@ -12,6 +12,8 @@ def name_of(configuration: Configuration) -> str:
     general = configuration.model_dump(
         mode="json", exclude_defaults=True, exclude={*Group.model_fields, "groups"}
     )
+    if general.get("schedule", {}).keys() == {"name"}:
+        general["schedule"] = general["schedule"]["name"]
     for role, group in configuration.groups.items():
         general[role] = {"name": group.optimizer or ""} | _telling(group)
     return describe(configuration.optimizer, _telling(configuration) | general)

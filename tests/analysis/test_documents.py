@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from optbench.analysis.reports.documents import paper_tables, to_latex, to_markdown
+from optbench.analysis.reports.latex import Table
+from optbench.analysis.reports.sections import Section
 from optbench.analysis.verdict.comparison import compare
 from tests.analysis.jobs import (
     DIGITS,
@@ -70,6 +72,12 @@ def test_the_main_table_is_entries_by_workloads_with_the_best_in_bold():
     labels = re.findall(r"\\label\{(.*)\}", text)
     assert labels[:2] == ["tab:my-job", "tab:my-job-settings-w0"]
     assert len(set(labels)) == text.count(r"\begin{table}")
+
+
+def test_words_wrap_before_a_table_is_split():
+    row = ["Signum − adamw", "-0.00346 ± 0.016", "0.456", "needs ~30 seeds"]
+    table = Table("tab:pairs", "Pairs.", Section(["<a − b", "gap", "Holm p", "verdict"], [row]))
+    assert to_latex([table], 234).count(r"\begin{table}") == 1
 
 
 @pytest.mark.parametrize(

@@ -64,5 +64,5 @@ def test_a_row_is_named_by_all_that_differs_from_the_defaults():
     entry = {"name": "sgd", "lr": 0.1, "momentum": 0.9, "schedule": "cosine", "groups": groups}
     [row] = rows(map(finished, played(*planned([entry]), lambda run: accuracy(0.5))))
     assert row.config == (
-        "sgd lr=0.1 momentum=0.9 schedule=cosine() head=adamw(lr=0.001,eps=0.5) bias=(momentum=0)"
+        "sgd lr=0.1 momentum=0.9 schedule=cosine head=adamw(lr=0.001,eps=0.5) bias=(momentum=0)"
     )

@@ -19,7 +19,7 @@ from optbench.spec.series import SeriesInfo
 WIDE_RANGE = 50
 DASHES = ([1, 0], [6, 3], [1.5, 2.5], [8, 3, 1.5, 3], [12, 3], [3, 6])
 # From viridis, without the ends that vanish on black or on white.
-SHADES = np.array([[92, 72, 160], [49, 104, 142], [33, 145, 140], [68, 191, 112], [200, 205, 30]])
+SHADES = np.array([[122, 92, 196], [58, 116, 164], [33, 145, 140], [68, 191, 112], [200, 205, 30]])
 
 DIVERGED, OFF_THE_SCALE = "× diverged", "↑ off the scale"
 

@@ -94,7 +94,7 @@ def _markdown_finding(finding: Finding) -> str:
 
 def _markdown_table(table: Section) -> str:
     are_words, rows = _grid(table)
-    lines = [[_markdown(re.sub(r"\n(?=\d)", ", ", cell)) for cell in row] for row in rows]
+    lines = [[_markdown(sections.unwrapped(cell)) for cell in row] for row in rows]
     lines.insert(1, [":--" if is_words else "--:" for is_words in are_words])
     note = f"\n\n{_markdown(table.note)}" if table.note else ""
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + note

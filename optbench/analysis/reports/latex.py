@@ -68,9 +68,13 @@ def escaped(text: str, room: float = LONGEST_WORD) -> str:
 def floats(table: Table, width: float) -> Iterator[str]:
     """As many as it takes. Each has the first column, and is at most `width` points wide."""
     room, rows = width / POINTS, table.section.rows
+    wanted = [_column(table, at, room) for at in range(len(rows[0]))]
+    squeezed = [_squeezed(table, each) for each in wanted]
     parts = [
         (columns, places)
-        for columns in _side_by_side([_column(table, at, room) for at in range(len(rows[0]))], room)
+        for columns in _side_by_side(
+            squeezed if _spare(wanted, room) < 0 <= _spare(squeezed, room) else wanted, room
+        )
         for places in _pages(table, columns, room)
     ]
     environment = "table*" if width > FITS["column"] else "table"
@@ -146,6 +150,10 @@ def _lines(text: str, room: float) -> int:
     return count
 
 
+def _height(lines: list[str], column: _Column) -> int:
+    return sum(_lines(line, column.most) for line in lines)
+
+
 def _heading(table: Table, at: int) -> list[str]:
     return table.section.headings[at].removeprefix("<").split("\n")
 
@@ -175,20 +183,31 @@ def _column(table: Table, at: int, room: float) -> _Column:
     return _Column(at, "r@{}l" if halves[1] else "r", least, max(least, heading))
 
 
+def _squeezed(table: Table, column: _Column) -> _Column:
+    """As narrow as its longest word, which is better than a second float."""
+    if column.side != "l":
+        return column
+    texts = [*_heading(table, column.place), *(row[column.place] for row in table.section.rows)]
+    longest = max((_width(word) for text in texts for word in text.split()), default=0)
+    return column._replace(least=min(column.least, longest))
+
+
+def _spare(columns: Sequence[_Column], room: float) -> float:
+    return room + GAP - sum(GAP + each.least for each in columns)
+
+
 def _side_by_side(columns: list[_Column], room: float) -> Iterator[list[_Column]]:
     """Groups that fit, of even sizes. A column's `most` is then the width that it gets."""
     first, *others = columns
-
-    def spare(group: Sequence[_Column]) -> float:
-        return room - first.least - sum(GAP + each.least for each in group)
-
     size = max(len(others), 1)
-    while size > 1 and any(spare(others[at : at + size]) < 0 for at in range(0, len(others), size)):
+    while size > 1 and any(
+        _spare([first, *others[at : at + size]], room) < 0 for at in range(0, len(others), size)
+    ):
         size -= 1
     size = math.ceil(len(others) / math.ceil(len(others) / size))
     for start in range(0, len(others), size):
         group = [first, *others[start : start + size]]
-        left, widths = max(spare(group[1:]), 0), {}
+        left, widths = max(_spare(group, room), 0), {}
         # Cells come before headings, and whoever lacks little gets all of it.
         for is_words in (True, False):
             own = [each for each in group if (each.side == "l") == is_words]
@@ -200,15 +219,14 @@ def _side_by_side(columns: list[_Column], room: float) -> Iterator[list[_Column]
 
 def _pages(table: Table, columns: list[_Column], room: float) -> Iterator[list[int]]:
     """The rows of each float."""
-    heading = max(
-        sum(_lines(line, each.most) for line in _heading(table, each.place)) for each in columns
-    )
+    heading = max(_height(_heading(table, each.place), each) for each in columns)
     most = MOST_LINES - heading - 1.3 * _lines(table.caption, 0.85 * room)
     page: list[int] = []
     used = 0
     for at, row in enumerate(table.section.rows):
         lines = max(
-            _lines(row[each.place], each.most) if each.side == "l" else 1 for each in columns
+            _height(row[each.place].split("\n"), each) if each.side == "l" else 1
+            for each in columns
         )
         if page and used + lines > most:
             yield page
@@ -235,9 +253,11 @@ def _heading_cell(table: Table, column: _Column, columns: list[_Column]) -> str:
 
 
 def _cell(table: Table, row: int, column: _Column, columns: list[_Column]) -> str:
-    text = " ".join(table.section.rows[row][column.place].split())
+    cell = table.section.rows[row][column.place]
     if column.side == "l":
-        return _boxed([text], column.most, "t", r"\raggedright")
+        lines = [line for line in cell.split("\n") if line.strip()]
+        return _boxed(lines, column.most, "t", r"\raggedright")
+    text = " ".join(cell.split())
     if not (number := _NUMBER.fullmatch(text)):
         return _spanning(escaped(text), column, columns)
     halves = [

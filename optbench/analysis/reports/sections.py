@@ -1,6 +1,7 @@
 """The words and figures in each table of a report: in a terminal, a page or a paper."""
 
 import json
+import re
 import textwrap
 from typing import NamedTuple
 
@@ -28,6 +29,11 @@ class Section(NamedTuple):
     """One that starts with `<` is of a column of words."""
     rows: list[list[str]]
     note: str | None = None
+
+
+def unwrapped(cell: str) -> str:
+    """On one line. A further line that starts with a figure is a fact of its own."""
+    return " ".join(re.sub(r"\n(?=\d)", ", ", cell).split())
 
 
 def facts(compared: WorkloadComparison, tuned: bool) -> str:
@@ -258,7 +264,7 @@ def _spread(row: Standing, compared: WorkloadComparison) -> str:
 def _signed(gap: float | None, compared: WorkloadComparison) -> str:
     if gap is None:
         return NOTHING
-    return f"{100 * gap:+.2f}" if compared.measure.is_fraction else f"{gap:+.3g}"
+    return f"{100 * gap:+z.2f}" if compared.measure.is_fraction else f"{gap:+.3g}"
 
 
 def _gap(pair: Pair, compared: WorkloadComparison) -> str:

@@ -202,6 +202,8 @@ def _document(tables: list[str], captions: dict[str, str], width: float) -> str:
         for name, caption in captions.items()
     ]
     lines = [
+        # Or pdfLaTeX warns, needlessly, of each figure's version and of its transparency.
+        r"\ifdefined\pdfminorversion \pdfminorversion=7 \pdfsuppresswarningpagegroup=1 \fi",
         r"\documentclass{article}",
         r"\usepackage{booktabs,graphicx}",
         f"\\setlength{{\\textwidth}}{{{max(width, FITS['page']):g}bp}}",

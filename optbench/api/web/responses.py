@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
-from optbench.analysis.reports import wording
+from optbench.analysis.reports import sections, wording
 from optbench.api.web import phrases
 from optbench.api.web.tracebacks import failure_of
 from optbench.spec.errors import within
@@ -71,6 +71,7 @@ def templates() -> Environment:
         sentence=phrases.sentence,
         until=phrases.until,
         workload_facts=phrases.workload_facts,
+        unwrapped=sections.unwrapped,
         counted=wording.counted,
         value_text=wording.value_text,
     )
