@@ -8,13 +8,14 @@ import numpy as np
 
 from benchmarks.trials import Search, Train, played
 from optbench.analysis.verdict.comparison import compare
+from optbench.analysis.verdict.scores import survivors
 from optbench.results.comparison import WorkloadComparison
 from optbench.results.jobs import JobRun
 from optbench.spec.plan import Plan
 from tests.analysis.jobs import planned, reader
 
-# Earlier ones chose the verdict's constants, so they cannot also test them.
-FIRST_JOB = 1000
+# The method was chosen on earlier ones, so they cannot also test it.
+FIRST_JOB = 5000
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Twins:
                 2 * job + turn,
                 entry,
                 fields | {"seeds": list(range(job * seeds, (job + 1) * seeds))},
-                10**6 + job,
+                10**6 + 10 * job,
             )
             for job in range(FIRST_JOB, FIRST_JOB + jobs)
             for turn, label in enumerate("ab")
@@ -53,20 +54,36 @@ class Twins:
         """With every result of `a` made better by `lead`."""
         results = []
         for runs in self.jobs:
-            seeds = sorted({run.seed for run in runs if run.phase == "final"})
+            seeds = {
+                field: sorted({run.seed for run in runs if run.phase == phase})
+                for field, phase in [("seeds", "final"), ("search_seeds", "search")]
+            }
             runs = [_improved(run, lead) if run.label == "a" and lead else run for run in runs]
-            plan = self.plan.model_copy(update={"seeds": seeds})
+            plan = self.plan.model_copy(update=seeds)
             results += compare(plan, runs, reader()).workloads
         return results
 
     @cached_property
+    def as_trained(self) -> list[WorkloadComparison]:
+        return self.compared()
+
+    @property
+    def gaps(self) -> list[float]:
+        return survivors(gap for each in self.as_trained for gap in each.pairs[0].differences)
+
+    @property
     def noise(self) -> float:
         """The standard deviation of one seed's difference: of search and seed together."""
-        gaps = [gap for each in self.compared() for gap in each.pairs[0].differences]
-        return float(np.sqrt(np.mean([gap**2 for gap in gaps if gap is not None])))
+        return float(np.sqrt(np.mean(np.square(self.gaps))))
+
+    @property
+    def result(self) -> float:
+        """The mean of the metric, over the final runs that did not diverge."""
+        rows = (row for each in self.as_trained for row in each.ranking)
+        return float(np.mean(survivors(value for row in rows for value in row.values)))
 
     def false_winners(self) -> float:
-        return float(np.mean([each.winner is not None for each in self.compared()]))
+        return float(np.mean([each.winner is not None for each in self.as_trained]))
 
     def found(self, lead: float) -> float:
         return float(np.mean([each.winner == "a" for each in self.compared(lead)]))

@@ -1,6 +1,7 @@
 """How often the verdict is wrong, on simulated jobs whose truth is known.
 
-    python -m benchmarks.verdict [JOBS]
+    python -m benchmarks.verdict seeds [JOBS]
+    python -m benchmarks.verdict searches [JOBS [ROW...]]
 
 Plans, stages, selection and verdicts are the product's own; only training is replaced by noise.
 """
@@ -97,8 +98,11 @@ def gaps_found(scenario: Scenario, seeds: int, jobs: int) -> float:
     return sum(each.winner == "e0" for each in simulate(scenario, seeds, jobs)) / jobs
 
 
-def searched_bowl(axes: int, budget: int, depth: float, jobs: int) -> Twins:
-    """Two searches of one quadratic bowl, which rises by `depth` noises along half an axis."""
+def searched(shape: str, axes: int, budget: int, depth: float, jobs: int) -> Twins:
+    """Two searches of one landscape, which rises by `depth` noises along half an axis.
+
+    A `bowl` is quadratic. At a `cliff`, higher rates are steadily better until they diverge.
+    """
     names = ["lr", "weight_decay", "eps", "clip_grad_norm", "schedule.warmup_fraction"][:axes]
     ranges = {"schedule": {"name": "constant"}} if axes == 5 else {}
     entry = {"name": "adam"} | assign(ranges, {name: {"uniform": [0.001, 0.999]} for name in names})
@@ -106,7 +110,11 @@ def searched_bowl(axes: int, budget: int, depth: float, jobs: int) -> Twins:
     rng = np.random.default_rng(budget)
 
     def outcome(run):
-        height = 4 * depth * sum((run.varied[name] - at) ** 2 for name, at in bottom.items())
+        along_rate, *along_others = (2 * (run.varied[name] - at) for name, at in bottom.items())
+        if shape == "cliff" and along_rate > 0:
+            return DIVERGED
+        of_rate = -along_rate if shape == "cliff" else along_rate**2
+        height = depth * (of_rate + sum(each**2 for each in along_others))
         own, on_test, on_val = rng.normal(size=3).tolist()
         return accuracy(
             *(0.7 + NOISE * (0.8 * own + 0.6 * each - height) for each in (on_test, on_val))
@@ -118,11 +126,8 @@ def searched_bowl(axes: int, budget: int, depth: float, jobs: int) -> Twins:
     return Twins.play(entry, DIGITS, budget, jobs, train)
 
 
-BOWLS = [
-    (axes, budget, depth)
-    for axes, budget in [(1, 8), (3, 8), (3, 16), (5, 32)]
-    for depth in (5, 50)
-]
+SEARCHES = [(1, 8), (1, 16), (2, 8), (2, 24), (3, 8), (3, 16), (3, 32), (5, 32)]
+LANDSCAPES = [("bowl", 5), ("bowl", 50), ("cliff", 5), ("cliff", 50)]
 EQUALLY_GOOD = {
     "2 entries": Scenario(),
     "2 entries, grids": Scenario(choice="grid"),
@@ -150,7 +155,7 @@ ONE_BETTER = {
 }
 
 
-def main(jobs: int = 1000) -> None:
+def over_seeds(jobs: int = 1000) -> None:
     for title, rate, scenarios in [
         ("false winners", false_winners, EQUALLY_GOOD),
         ("true gaps found", gaps_found, ONE_BETTER),
@@ -159,14 +164,17 @@ def main(jobs: int = 1000) -> None:
         for name, scenario in scenarios.items():
             rates = (f"{rate(scenario, seeds, jobs):.1%}" for seeds in (3, 5, 10))
             print(f"| {name} | {' | '.join(rates)} |", flush=True)
-    print("\n| axes | budget | depth | false winners | twice the noise is found | four times |")
-    print("| --- " * 6 + "|")
-    for bowl in BOWLS:
-        twins = searched_bowl(*bowl, jobs * 2 // 5)
-        rates = [twins.false_winners(), *(twins.found(times * twins.noise) for times in (2, 4))]
-        cells = [*map(str, bowl), *(f"{rate:.1%}" for rate in rates)]
-        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def landscapes(jobs: int = 400, *rows: int) -> None:
+    """Each cell has the false winners, and how often twice the noise is found."""
+    titles = [f"{shape} of depth {depth}" for shape, depth in LANDSCAPES]
+    print(f"| axes | budget | {' | '.join(titles)} |\n" + "| --- " * 6 + "|")
+    for axes, budget in [SEARCHES[row] for row in rows] or SEARCHES:
+        pairs = (searched(shape, axes, budget, depth, jobs) for shape, depth in LANDSCAPES)
+        cells = [f"{each.false_winners():.1%}, {each.found(2 * each.noise):.0%}" for each in pairs]
+        print(f"| {axes} | {budget} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    {"seeds": over_seeds, "searches": landscapes}[sys.argv[1]](*map(int, sys.argv[2:]))

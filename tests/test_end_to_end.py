@@ -142,9 +142,9 @@ def test_an_upload_reaches_the_workers_and_is_tuned_on(http):
         "target": {"val_accuracy": 0.8},
     }
     runs = trained(http, workload, ["adam", "autosgm"], tune={"budget": 8}, seeds=2)
-    assert [run["phase"] for run in runs] == ["search"] * 16 + ["final"] * 4 + ["timing"] * 2
-    assert all(run["summary"]["test_accuracy"] > 0.85 for run in runs[16:20])
-    assert all(run["summary"]["seconds_per_pass"] > 0 for run in runs[20:])
+    assert [run["phase"] for run in runs] == ["search"] * 22 + ["final"] * 4 + ["timing"] * 2
+    assert all(run["summary"]["test_accuracy"] > 0.85 for run in runs[22:26])
+    assert all(run["summary"]["seconds_per_pass"] > 0 for run in runs[26:])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import BaseModel
 
 from optbench.spec.axes.grids import Grid, Point, assign, describe
-from optbench.spec.axes.sampling import sample
+from optbench.spec.axes.sampling import sample, size_of
 from optbench.spec.axes.spaces import Choice, Range, Space
 from optbench.spec.catalog.lookup import Catalog, list_fields, whole_fields
 from optbench.spec.catalog.optimizers import OptimizerInfo
@@ -17,7 +17,14 @@ from optbench.spec.fields import digest
 from optbench.spec.job import Entry, EntryFields, Tune
 from optbench.spec.runs import Configuration, Group
 from optbench.spec.schedules import Schedule
-from optbench.spec.searches import Search, affordable_axes, default_rates, further_axes, rounds_of
+from optbench.spec.searches import (
+    Search,
+    affordable_axes,
+    default_rates,
+    finalists_of,
+    further_axes,
+    rounds_of,
+)
 
 
 class PlannedEntry(BaseModel):
@@ -28,6 +35,15 @@ class PlannedEntry(BaseModel):
     space: Space
     """Its grid's axes, or what tuning draws from."""
     search: Search | None = None
+
+    @property
+    def axes(self) -> int:
+        """Those with more than one value."""
+        return sum(size_of({name: axis}, ()) > 1 for name, axis in self.space.items())
+
+    @property
+    def finalists(self) -> int:
+        return finalists_of(self.configurations, self.axes)
 
 
 class Candidate(NamedTuple):

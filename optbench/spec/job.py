@@ -172,6 +172,8 @@ class Tune(Strict):
     """Search seeds for each configuration. They are never the final seeds."""
     short: Annotated[float, Field(gt=0, lt=1)] | None = unwritten(None)
     """Train the first round for this share of the steps, each run with its whole schedule."""
+    race: Whole | None = unwritten(None)
+    """Further search seeds for each entry's best few. By default 3, or one fewer than `seeds`."""
 
 
 class JobSpec(Strict):

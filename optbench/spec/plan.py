@@ -12,10 +12,11 @@ from optbench.spec.axes.grids import Grid
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.entries import Candidate, EntryGrid, PlannedEntry
 from optbench.spec.errors import SpecError, unknown, within
-from optbench.spec.job import JobSpec, job_spec_of
+from optbench.spec.job import JobSpec, Tune, job_spec_of
 from optbench.spec.lengths import FURTHEST, ladder
 from optbench.spec.limits import Limits
 from optbench.spec.runs import Configuration, ModelWorkload, RunSpec, Workload
+from optbench.spec.searches import RACE_SEEDS
 from optbench.spec.workloads import (
     PlannedWorkload,
     at_length,
@@ -27,6 +28,7 @@ from optbench.spec.workloads import (
 Phase = Literal["search", "final", "length", "timing"]
 
 FIRST_SEARCH_SEED = 1_000_000
+FEWER_RUNS = "use fewer values, workloads or seeds"
 
 
 class Plan(BaseModel):
@@ -38,6 +40,7 @@ class Plan(BaseModel):
     entries: list[PlannedEntry]
     seeds: list[int]
     search_seeds: list[int]
+    """Those that every configuration tries, and then those of the race."""
     runs: int
     """In the search and the final stage together, with the most that a speed-up can need."""
     steps: int
@@ -80,7 +83,14 @@ class Plan(BaseModel):
     def seeds_for(self, workload: Workload, phase: Phase) -> list[int]:
         if workload.is_exact:
             return [0]
-        return self.search_seeds if phase == "search" else self.seeds
+        if phase == "search" and self.spec.tune:
+            return self.search_seeds[: self.spec.tune.seeds]
+        return self.seeds
+
+    def race_seeds(self, workload: Workload) -> list[int]:
+        """On these, each entry's best few train before one is chosen."""
+        tune = self.spec.tune
+        return self.search_seeds[tune.seeds :] if tune and not workload.is_exact else []
 
 
 class PlannedRun(NamedTuple):
@@ -96,7 +106,7 @@ class PlannedRun(NamedTuple):
 
 def make_plan(document: Any, catalog: Catalog, limits: Limits) -> tuple[Plan, list[PlannedRun]]:
     """The plan and the runs of its first stage. Raises SpecError."""
-    spec = job_spec_of(document)
+    spec = _with_race(job_spec_of(document))
     entry_grids = _entry_grids(spec, catalog)
     grids = _workload_grids(spec, catalog)
     runs = _count_runs(spec, grids, entry_grids, limits)
@@ -121,11 +131,14 @@ def make_plan(document: Any, catalog: Catalog, limits: Limits) -> tuple[Plan, li
         workloads=workloads,
         entries=entries,
         seeds=seeds,
-        search_seeds=fresh_seeds(spec.tune.seeds if spec.tune else 0, seeds, FIRST_SEARCH_SEED),
+        search_seeds=fresh_seeds(_search_seeds(spec.tune), seeds, FIRST_SEARCH_SEED),
         runs=0,
         steps=0,
     )
-    return counted(plan), _first_stage(plan, candidates)
+    plan = counted(plan)
+    # Only the expanded entries show how many of their configurations race.
+    limits.require("max_runs", plan.runs, "optimizers", FEWER_RUNS)
+    return plan, _first_stage(plan, candidates)
 
 
 def counted(plan: Plan) -> Plan:
@@ -134,11 +147,17 @@ def counted(plan: Plan) -> Plan:
     finalists = len(plan.entries) if plan.spec.tune else tried
     searched = tried if plan.spec.tune else 0
     explored = sum(entry.search.rounds[0] for entry in plan.entries if entry.search)
+    racing = [entry for entry in plan.entries if entry.finalists > 1]
     runs = steps = 0
     for workload in (each.workload for each in plan.workloads):
         count = finalists * len(plan.seeds_for(workload, "final"))
         count += searched * len(plan.seeds_for(workload, "search"))
         saved = (workload.steps - plan.explored(workload).steps) * explored
+        for entry in racing:
+            raced = entry.finalists * len(plan.race_seeds(workload))
+            is_refined = entry.search and len(entry.search.rounds) > 1
+            runs += raced
+            steps += raced * (workload if is_refined else plan.explored(workload)).steps
         if plan.spec.speedup:
             further = [*ladder(workload.steps), *[workload.steps] * len(plan.entries)]
             seeds = len(plan.seeds_for(workload, "final"))
@@ -152,6 +171,22 @@ def counted(plan: Plan) -> Plan:
 def fresh_seeds(count: int, used: Sequence[int], start: int = 0) -> list[int]:
     unused = itertools.filterfalse(set(used).__contains__, itertools.count(start))
     return list(itertools.islice(unused, count))
+
+
+def _with_race(spec: JobSpec) -> JobSpec:
+    """A job that can afford few final seeds can afford few for its race."""
+    if spec.tune is None or spec.tune.race is not None:
+        return spec
+    race = min(RACE_SEEDS, _final_seeds(spec) - 1)
+    return spec.model_copy(update={"tune": spec.tune.model_copy(update={"race": race})})
+
+
+def _final_seeds(spec: JobSpec) -> int:
+    return len(spec.seeds) if isinstance(spec.seeds, list) else spec.seeds
+
+
+def _search_seeds(tune: Tune | None) -> int:
+    return tune.seeds + (tune.race or 0) if tune else 0
 
 
 def _entry_grids(spec: JobSpec, catalog: Catalog) -> list[EntryGrid]:
@@ -187,7 +222,7 @@ def _count_runs(
     for index, entry in enumerate(entries):
         with within("optimizers", index):
             tried += entry.size
-    seeds = len(spec.seeds) if isinstance(spec.seeds, list) else spec.seeds
+    seeds = _final_seeds(spec)
     search_seeds = spec.tune.seeds if spec.tune else 0
     finalists = len(entries) if spec.tune else tried
     finalists += len(ladder(100)) + len(entries) - 2 if spec.speedup else 0
@@ -202,8 +237,8 @@ def _count_runs(
         )
         with within(field):
             runs += grid.size * each
-    limits.require("max_runs", runs, "optimizers", "use fewer values, workloads or seeds")
-    limits.require("max_runs", seeds + search_seeds, "seeds", "use fewer seeds")
+    limits.require("max_runs", runs, "optimizers", FEWER_RUNS)
+    limits.require("max_runs", seeds + _search_seeds(spec.tune), "seeds", "use fewer seeds")
     return runs
 
 

@@ -13,6 +13,8 @@ from optbench.spec.catalog.optimizers import OptimizerInfo
 
 NARROWEST_ROUND = 4
 MOST_ROUNDS = 5
+RACE_SEEDS = 3
+FEWEST_FINALISTS = 3
 # A default space gains an axis for each this many configurations beyond the first as many.
 BUDGET_FOR_AN_AXIS = 12
 
@@ -70,6 +72,11 @@ def affordable_axes(budget: int) -> int:
     return max(0, budget // BUDGET_FOR_AN_AXIS - 1)
 
 
+def finalists_of(budget: int, axes: int) -> int:
+    """How many of the best race: enough to span the axes, if a quarter of the budget is."""
+    return min(budget, max(FEWEST_FINALISTS, min(axes + 1, budget // 4)))
+
+
 def rounds_of(
     budget: int, explored: Space, whole: list[str], has_deferred: bool, has_open_end: bool
 ) -> list[int]:
@@ -77,11 +84,13 @@ def rounds_of(
     if (size := size_of(explored, whole)) < math.inf:
         return [int(min(budget, size))]
     choices: Space = {name: axis for name, axis in explored.items() if isinstance(axis, Choice)}
-    # Too few points for their dimensions would settle on the first slope that they meet.
     ranges = len(explored) - len(choices)
-    least = NARROWEST_ROUND * max(ranges, int(size_of(choices, [])))
-    first = max(math.ceil(budget / (4 if has_deferred else 3)), least)
-    if has_open_end and budget >= 2 * NARROWEST_ROUND:  # only a later round can widen it
+    # Later rounds keep the choices of the best, so the first must give each its chance.
+    least = NARROWEST_ROUND * int(size_of(choices, []))
+    # Too few points for their dimensions would settle on the first slope that they meet.
+    first = max(math.ceil(budget / (4 if has_deferred else 3)), 2 * ranges, least)
+    # One round of refinement is worth more than those points, and only it can widen a range.
+    if budget >= NARROWEST_ROUND + (NARROWEST_ROUND if has_open_end else least):
         first = min(first, budget - NARROWEST_ROUND)
     left = budget - first
     if left < NARROWEST_ROUND:

@@ -1,7 +1,7 @@
 # Every built-in optimizer, equally tuned, on three small workloads that need no download.
 #
 # Each entry gets the same number of trials over its default range, which is four decades wide.
-# Its best trial is then trained on fresh seeds.
+# Its best three race, and the winner is then trained on fresh seeds.
 name: baselines
 workload:
   - {model: mlp, dataset: digits, batch_size: 64, epochs: 20}

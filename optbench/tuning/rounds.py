@@ -1,5 +1,6 @@
-"""A search's next round: new points in a box around the best of those tried."""
+"""A search's next round: new points around the best of those tried."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -30,6 +31,7 @@ REACH = 1.6
 LEAST_REACH = 0.7
 # How far one round goes past the outermost rate, as a share of the default range.
 WIDENING = 0.4
+RUNNER_UP = 0.6
 EVEN_STRETCH = 4
 
 
@@ -42,7 +44,7 @@ def next_round(contest: Contest, contender: Contender) -> list[Candidate]:
     ends = entry.configurations - np.cumsum([0, *search.rounds[:0:-1]])
     wanted = int(ends[ends > len(had)].min()) - len(had)
     found: dict[str, Candidate] = {}
-    for parent, moved in _proposals(contest, contender, len(had), wanted * DRAWS_FOR_EACH_POINT):
+    for parent, moved in _proposals(contest, contender, len(had), wanted):
         varied = parent.varied | moved
         name = describe(entry.label, varied)
         if name not in had and (configuration := _moved(parent.configuration, moved)):
@@ -53,7 +55,7 @@ def next_round(contest: Contest, contender: Contender) -> list[Candidate]:
 
 
 def _proposals(
-    contest: Contest, contender: Contender, used: int, count: int
+    contest: Contest, contender: Contender, used: int, wanted: int
 ) -> Iterator[tuple[JobRun, dict[str, Any]]]:
     """New values on each range, and one of the elite whose choices go with them."""
     search, space = contender.entry.search, contender.entry.space
@@ -71,25 +73,53 @@ def _proposals(
     least = LEAST_REACH * len(tried) ** (-1 / len(axes)) / len(axes) ** 0.5
     boxes = [
         _extent(
-            axis,
-            _places(axis, name, elite),
-            _places(axis, name, tried),
-            least,
-            name in search.widening,
+            _places(axis, name, elite), _places(axis, name, tried), least, name in search.widening
         )
         for name, axis in axes.items()
     ]
     low, high = np.transpose(boxes)
-    parents = elite or tried
+    if elite and "lr" in axes:  # which is often best just short of a cliff
+        rates = (_places(axes["lr"], "lr", runs) for runs in (elite, tried))
+        high[0] = max(high[0], _bracket(*rates, widens=False)[-1])
     # A stretch of the sequence is even where it starts at a multiple of a power of two.
     start = math.ceil(used / EVEN_STRETCH) * EVEN_STRETCH
-    for turn, row in enumerate(quantiles(len(axes), start + count)[start:]):
-        at = (low + row * (high - low)).tolist()
+    drawn = quantiles(len(axes), start + wanted * DRAWS_FOR_EACH_POINT)[start:]
+    rows = (low + drawn * (high - low)).tolist()
+    if sound and contender.entry.axes == 1:
+        [(name, axis)] = axes.items()
+        best = _places(axis, name, sound[: max(1, round(ELITE * len(tried))) + 1])
+        along = _between(best, _places(axis, name, tried), name in search.widening, wanted)
+        # The box stands in for any of these that the optimizer refuses.
+        rows = [[place] for place in along] + rows
+    for parent, row in zip(itertools.cycle(elite or tried), rows):
         moved = {
             name: value_at(axis, quantile, name in search.whole)
-            for (name, axis), quantile in zip(axes.items(), at, strict=True)
+            for (name, axis), quantile in zip(axes.items(), row, strict=True)
         }
-        yield parents[turn % len(parents)], moved
+        yield parent, moved
+
+
+def _between(best: list[float], tried: list[float], widens: bool, count: int) -> list[float]:
+    """On a lone axis, new places that split the widest gaps beside the best.
+
+    The last of `best` is a runner-up, in case noise has misplaced it. Its gaps count for less.
+    """
+    marks, inner = (_bracket(each, tried, widens) for each in (best, best[:-1] or best))
+    gaps = list(itertools.pairwise(marks))
+    widths = np.diff(marks) * [1 if {*ends} <= {*inner} else RUNNER_UP for ends in gaps]
+    pieces = np.ones(len(gaps), int)
+    for _ in range(count):
+        pieces[np.argmax(widths / pieces)] += 1
+    split = (np.linspace(*ends, parts + 1)[1:-1] for ends, parts in zip(gaps, pieces, strict=True))
+    return [float(place) for places in split for place in places]
+
+
+def _bracket(best: list[float], tried: list[float], widens: bool) -> list[float]:
+    """The places tried from one neighbour of the best to the other, in order."""
+    ends = (min(tried) - WIDENING, max(tried) + WIDENING) if widens else (0, 1)
+    low = max((each for each in tried if each < min(best)), default=ends[0])
+    high = min((each for each in tried if each > max(best)), default=ends[1])
+    return sorted({low, high, *(each for each in tried if low < each < high)})
 
 
 def _places(axis: Range, name: str, runs: list[JobRun]) -> list[float]:
@@ -97,7 +127,7 @@ def _places(axis: Range, name: str, runs: list[JobRun]) -> list[float]:
 
 
 def _extent(
-    axis: Range, elite: list[float], tried: list[float], least: float, widens: bool
+    elite: list[float], tried: list[float], least: float, widens: bool
 ) -> tuple[float, float]:
     """The box along one axis, in quantiles of its range."""
     if not elite:  # everything diverged, or the best still have this axis at its default

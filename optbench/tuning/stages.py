@@ -1,4 +1,4 @@
-"""What a job trains next: rounds of search, finals, the baseline's further lengths, timings."""
+"""What a job trains next: rounds of search, a race, finals, further lengths, timings."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -21,6 +21,8 @@ def next_stage(
     standing = list(contests(plan, runs))
     if rounds := list(_rounds(plan, standing)):
         return "search", rounds
+    if race := _new(_race(plan, standing), runs):
+        return "search", race
     if plan.spec.tune and (finals := _new(_finals(plan, standing), runs)):
         return "final", finals
     if ended == "timing" or any(run.state in LIVE for run in runs if run.phase == "final"):
@@ -45,16 +47,25 @@ def _rounds(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
             yield from plan.runs_of(contest.index, workload, due, seed, "search")
 
 
+def _race(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
+    for contest in standing:
+        racing = (each.finalists for each in contest.contenders if len(each.finalists) > 1)
+        entrants = [runs[0] for finalists in racing for runs in finalists.values()]
+        for seed in plan.race_seeds(contest.planned.workload):
+            for run in entrants:
+                yield _again(plan, contest, run, "search", seed, run.workload.steps)
+
+
 def _finals(plan: Plan, standing: list[Contest]) -> Iterator[PlannedRun]:
     """Seed by seed, so that a partial stage already pairs its entries."""
     for contest in standing:
-        finalists = [run for each in contest.contenders for run in _finalists(contest, each)]
+        scored = [run for each in contest.contenders for run in _to_score(contest, each)]
         yield from (
-            _again(plan, contest, run, "final", seed) for seed in contest.seeds for run in finalists
+            _again(plan, contest, run, "final", seed) for seed in contest.seeds for run in scored
         )
 
 
-def _finalists(contest: Contest, contender: Contender) -> Iterable[JobRun]:
+def _to_score(contest: Contest, contender: Contender) -> Iterable[JobRun]:
     if contest.tuned:
         return [contender.chosen] if contender.chosen else []
     return {run.config: run for run in contender.runs}.values()

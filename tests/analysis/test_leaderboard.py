@@ -56,7 +56,7 @@ def test_a_tuned_entry_is_scored_without_its_search_seed():
     plan, stage = planned(["adam"], tune={"budget": 4}, seeds=3)
     ended = played(plan, stage, lambda run: accuracy(1.0 if run.phase == "search" else 0.5))
     [row] = rows(map(finished, ended))
-    assert (row.seeds, row.mean, row.budget, row.runs) == ([0, 1, 2], 0.5, 4, 7)
+    assert (row.seeds, row.mean, row.budget, row.runs) == ([0, 1, 2], 0.5, 4, 4 + 3 * 2 + 3)
 
 
 def test_a_row_is_named_by_all_that_differs_from_the_defaults():

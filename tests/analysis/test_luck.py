@@ -1,8 +1,11 @@
-import pytest
+import math
 
-from benchmarks.verdict import searched_bowl
+import pytest
+from scipy import stats
+
+from benchmarks.verdict import searched
 from optbench.analysis.reports import sections
-from tests.analysis.jobs import QUARTIC, accuracy, compared, loss
+from tests.analysis.jobs import DIVERGED, QUARTIC, accuracy, compared, loss
 
 RANGE = {"lr": {"uniform": [0.01, 1]}, "weight_decay": {"uniform": [0, 1]}}
 
@@ -59,8 +62,44 @@ def test_on_a_test_function_the_search_is_the_only_luck(factor, winner):
     assert result.winner == winner
 
 
+def test_on_one_axis_the_luck_is_that_of_rounding_to_the_step_between_the_best_two():
+    entries = {label: {"lr": {"uniform": [0.01, 1]}} for label in "ab"}
+    [result] = compared(entries, on_a_slope(0.2), tune={"budget": 8}).workloads
+    best, second, *_ = (each.varied["lr"] for each in result.robustness[0].configurations)
+    of_one = stats.uniform(0, 0.2 * (second - best)).std()
+    assert result.pairs[0].search_luck == pytest.approx(math.hypot(of_one, of_one))
+
+
+def test_a_leader_with_one_outstanding_try_beats_a_rival_whose_tries_all_fall_short():
+    entries = {label: {"lr": {"uniform": [0.01, 1]}} for label in "ab"}
+
+    def outcome(run):
+        rate = run.varied["lr"]
+        return loss(rate**100 if run.label == "a" else 1 + rate)
+
+    assert compared(entries, outcome, workload=QUARTIC, tune={"budget": 8}).winner == "a"
+
+
+@pytest.mark.parametrize("beyond", [DIVERGED, accuracy(0.1)])
+def test_a_cliff_beside_the_best_adds_to_the_luck_of_several_axes(beyond):
+    def luck(fallen):
+        def outcome(run):
+            rate = run.varied["lr"]
+            return fallen if rate > 0.6 else accuracy(0.7 + rate / 5 + run.spec.seed % 7 / 1e4)
+
+        [result] = compared({"a": RANGE, "b": RANGE}, outcome, tune={"budget": 7}).workloads
+        return result.pairs[0].search_luck
+
+    # Both searches are one round of the same points, with the same finalists.
+    assert luck(beyond) > 1.4 * luck(accuracy(0.74))
+
+
+def test_two_searches_beside_a_cliff_seldom_have_a_winner():
+    assert searched("cliff", axes=2, budget=8, depth=50, jobs=100).false_winners() < 0.12
+
+
 def test_two_searches_of_one_space_seldom_have_a_winner():
-    twins = searched_bowl(axes=3, budget=8, depth=50, jobs=100)
+    twins = searched("bowl", axes=3, budget=8, depth=50, jobs=100)
     # At a true 6%, 100 jobs stay under 12%. The seeds alone would name one in most of them.
     assert twins.false_winners() < 0.12
     assert twins.found(6 * twins.noise) > 0.8

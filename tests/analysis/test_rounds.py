@@ -39,6 +39,15 @@ def test_rounds_come_nearer_to_the_best_than_an_even_grid():
     assert np.abs(np.log10(found / bests)).mean() < 0.6 * (8 / 20 / 4)
 
 
+@pytest.mark.parametrize("cliff", [0.2, 0.37, 0.55, 0.71, 0.9])
+def test_on_one_axis_each_round_closes_in_on_a_cliff(cliff):
+    def outcome(run):
+        return DIVERGED if rate(run) > cliff else accuracy(rate(run))
+
+    _, final = searched({"name": "adam", "lr": {"uniform": [0.001, 1]}}, 16, outcome)
+    assert 0 <= cliff - final.hyperparameters["lr"] < 0.5 / 16
+
+
 @pytest.mark.parametrize("best", [1e-7, 30])
 def test_a_default_range_widens_to_a_best_beyond_it(best):
     [result] = compared(["adam"], best_at(best), tune={"budget": 20}).workloads
@@ -151,4 +160,4 @@ def test_a_first_round_that_failed_goes_on_once_it_is_retried():
 
 def test_a_ranking_shows_the_passes_that_each_search_took():
     [result] = compared(["adam"], best_at(0.01), tune={"budget": 8}).workloads
-    assert result.ranking[0].search_passes == 8 * 100 * 2
+    assert result.ranking[0].search_passes == (8 + 3 * 3) * 100 * 2

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from optbench.analysis.verdict.comparison import compare
 from optbench.tuning.stages import more_seeds, next_stage
 from tests.analysis.jobs import (
     DIGITS,
@@ -15,9 +16,10 @@ from tests.analysis.jobs import (
     loss,
     planned,
     played,
+    reader,
 )
 
-TUNED = {"tune": {"budget": 4}, "seeds": 3}
+TUNED = {"tune": {"budget": 4, "race": 0}, "seeds": 3}
 TARGET = DIGITS | {"target": {"val_loss": 0.5}}
 
 
@@ -39,6 +41,61 @@ def test_each_entrys_best_on_validation_data_trains_on_fresh_seeds():
         (seed, label, highest[label]) for seed in range(3) for label in "ab"
     ]
     assert not {run.spec.seed for run in finals} & {run.spec.seed for run in search}
+
+
+def lucky_at_the_highest_rate(run):
+    """Lower rates are better, but the search's first seed says the opposite."""
+    return accuracy(0.5 + rate(run) / 100 * (1 if run.spec.seed == 1_000_000 else -1))
+
+
+def raced(outcome=lucky_at_the_highest_rate, workload=DIGITS, seeds=5, **tune):
+    grid = {"a": {"lr": [1, 2, 3, 4, 5]}}
+    plan, stage = planned(grid, workload, tune={"budget": 5} | tune, seeds=seeds)
+    runs = played(plan, stage, outcome)
+    race = [run for run in runs if run.phase == "search"][5:]
+    return plan, runs, [(run.hyperparameters["lr"], run.seed - 1_000_000) for run in race]
+
+
+def test_the_best_three_race_on_further_seeds_and_the_winner_is_scored():
+    plan, runs, race = raced()
+    assert race == [(lr, seed) for seed in (1, 2, 3) for lr in (5, 4, 3)]
+    assert [run.config for run in runs if run.phase == "final"] == ["a lr=3"] * 5
+    assert (plan.runs, plan.steps) == (len(runs), 100 * len(runs))
+
+
+def test_a_race_leaves_the_search_described_on_the_seeds_that_all_of_it_had():
+    plan, runs, _ = raced()
+    [result] = compare(plan, runs, reader()).workloads
+    assert [(each.config[-1], each.seeds) for each in result.robustness[0].configurations] == [
+        (lr, 1) for lr in "54321"
+    ]
+    assert (result.ranking[0].config, result.ranking[0].budget) == ("a lr=3", 5)
+
+
+@pytest.mark.parametrize(
+    ("fields", "further"),
+    [({"seeds": 1}, 0), ({"seeds": 2}, 1), ({"race": 0}, 0), ({"race": 5, "seeds": 1}, 5)],
+)
+def test_a_race_is_shorter_with_few_final_seeds_unless_it_is_given(fields, further):
+    assert len(raced(**fields)[2]) == 3 * further
+
+
+def test_a_test_function_has_no_race():
+    assert raced(lambda run: loss(rate(run)), QUARTIC)[2] == []
+
+
+@pytest.mark.parametrize(("mishap", "chosen"), [(DIVERGED, "a lr=4"), (FAILED, "a lr=3")])
+def test_in_a_race_divergence_loses_and_a_failure_only_voids_its_seed(mishap, chosen):
+    def outcome(run):
+        is_hit = (rate(run), run.spec.seed) == (3, 1_000_002)
+        return mishap if is_hit else lucky_at_the_highest_rate(run)
+
+    assert raced(outcome)[1][-1].config == chosen
+
+
+def test_a_configuration_that_diverged_does_not_race():
+    _, _, race = raced(lambda run: DIVERGED if rate(run) > 2 else accuracy(rate(run) / 10))
+    assert {lr for lr, _ in race} == {1, 2}
 
 
 @given(st.integers(0, 1000), st.booleans(), st.sampled_from(["test_accuracy", "test_loss"]))

@@ -123,8 +123,8 @@ def test_a_job_for_a_gpu_waits_out_a_reboot(team):
 def test_tuning_trains_each_entrys_best_on_fresh_seeds(team):
     slot = team.slot()
     job = team.submit(TUNED)
-    assert (job.phase, job.progress.runs) == ("search", 12)
-    assert team.drain(slot) == 12
+    assert (job.phase, job.progress.runs) == ("search", 18)
+    assert team.drain(slot) == 18
     for label in ("adam", "sgd"):
         search, final = (team.runs(job, label=label, phase=phase) for phase in ("search", "final"))
         best = max(run.hyperparameters["lr"] for run in search)
@@ -150,7 +150,7 @@ def test_seeds_are_added_without_tuning_again(team):
         4,
     ]
     assert team.drain(slot) == 6
-    assert (team.job(job).state, team.job(job).progress.runs) == ("succeeded", 18)
+    assert (team.job(job).state, team.job(job).progress.runs) == ("succeeded", 24)
 
 
 def test_a_job_whose_terminal_has_gone_is_cancelled(team):

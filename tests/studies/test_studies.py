@@ -20,7 +20,7 @@ RUNS = {
     "autosgm-lenet-quick": 2 * 3 * 5,
     "autosgm-resnet50": 40,
     "autosgm-special-cases": 4 * (4 + 16 + 16 + 1 + 16 + 4 + 1),
-    "baselines": 3 * len(OPTIMIZERS) * (8 + 5),
+    "baselines": 3 * len(OPTIMIZERS) * (8 + 3 * 3 + 5),
     "convex": 4 * 8 * 3,
     "lm-124m": 1,
     "mbt-rate-finder": 2 * 9,

@@ -53,6 +53,9 @@ def _choice(plan: Plan, comparison: Comparison) -> Iterator[str]:
         )
         if short := plan.spec.tune.short:
             yield f"Its first round trained for {short:.0%} of the steps."
+        if race := max(len(plan.race_seeds(each.workload)) for each in plan.workloads):
+            finalists = _span([entry.finalists for entry in plan.entries])
+            yield f"Its best {finalists} then trained on {counted(race, 'further search seed')}."
     else:
         yield f"For each optimizer we tried a grid of {tried}."
     spaces = [

@@ -1,5 +1,6 @@
 """A job's runs, sorted out by workload and entry, with each entry's chosen configuration."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,7 +35,9 @@ class Contender:
     runs: list[JobRun]
     """Of every phase and state."""
     tried: dict[str, list[JobRun]]
-    """The configurations that the choice was made among, the best first."""
+    """The configurations that the choice was made among, the best first, without their race."""
+    finalists: dict[str, list[JobRun]]
+    """The best few of a search, on the seeds that all of them have. The chosen one is first."""
     selected_on: Metric
     chosen: JobRun | None
     """Any run of the chosen configuration."""
@@ -125,7 +128,8 @@ def contests(plan: Plan, runs: Sequence[JobRun], metric: str | None = None) -> I
         entries = [(entry, by_entry.get((index, entry.label), [])) for entry in plan.entries]
         seeds = _completed(plan.seeds_for(planned.workload, "final"), (own for _, own in entries))
         contest = Contest(index, planned, compared_on, selected_on, tuned, seeds, [], paced_by)
-        contest.contenders.extend(_contender(contest, entry, own) for entry, own in entries)
+        raced = set(plan.race_seeds(planned.workload))
+        contest.contenders.extend(_contender(contest, *each, raced) for each in entries)
         yield contest
 
 
@@ -140,11 +144,15 @@ def _completed(seeds: list[int], entries: Iterable[list[JobRun]]) -> list[int]:
     return [seed for seed in seeds if seed not in cut] or seeds
 
 
-def _contender(contest: Contest, entry: PlannedEntry, runs: list[JobRun]) -> Contender:
+def _contender(
+    contest: Contest, entry: PlannedEntry, runs: list[JobRun], raced: set[int]
+) -> Contender:
     seeds = set(contest.seeds)
     finals = [run for run in runs if run.phase == "final" and run.seed in seeds]
     candidates = [run for run in runs if run.phase == "search"] if contest.tuned else finals
-    by_config = grouped(candidates, lambda run: run.config)
+    by_config = grouped(
+        (run for run in candidates if run.seed not in raced), lambda run: run.config
+    )
     order = best_first(by_config, contest.selected_on)
     if contest.exact:
         merit = merits(by_config[name][0] for name in order)
@@ -152,7 +160,9 @@ def _contender(contest: Contest, entry: PlannedEntry, runs: list[JobRun]) -> Con
     # A short run says less than one of full length, unless that one diverged.
     order.sort(key=lambda name: _standing(by_config[name], contest))
     tried = {name: by_config[name] for name in order}
-    chosen = next((own[0] for own in tried.values()), None)
+    race = [run for run in candidates if run.seed in raced]
+    finalists = _finalists(contest, tried, race, entry.finalists if contest.tuned else 1)
+    chosen = next((own[0] for own in finalists.values()), None)
     ended = with_results(finals, contest.metric)
     results = [run for run in ended if chosen and run.config == chosen.config]
     if contest.tuned:
@@ -160,7 +170,24 @@ def _contender(contest: Contest, entry: PlannedEntry, runs: list[JobRun]) -> Con
         missing = searching + max(0, len(contest.seeds) - len(results))
     else:
         missing = max(0, len(contest.seeds) * entry.configurations - len(ended))
-    return Contender(entry, runs, tried, contest.selected_on, chosen, results, missing)
+    return Contender(entry, runs, tried, finalists, contest.selected_on, chosen, results, missing)
+
+
+def _finalists(
+    contest: Contest, tried: dict[str, list[JobRun]], race: list[JobRun], count: int
+) -> dict[str, list[JobRun]]:
+    """One that diverged, or trained for less long than the best, has already lost."""
+    best = dict(itertools.islice(tried.items(), count))
+    standings = [_standing(runs, contest) for runs in best.values()]
+    rivals = 1 if not best or standings[0][0] else standings.count(standings[0])
+    best = dict(itertools.islice(best.items(), rivals))
+    by_seed = grouped(with_results(race, contest.selected_on), lambda run: run.seed)
+    whole = [runs for runs in by_seed.values() if best.keys() <= {run.config for run in runs}]
+    if not whole:
+        return best
+    more = grouped(itertools.chain(*whole), lambda run: run.config)
+    best = {name: runs + more[name] for name, runs in best.items()}
+    return {name: best[name] for name in best_first(best, contest.selected_on)}
 
 
 def _standing(runs: list[JobRun], contest: Contest) -> tuple[bool, int]:

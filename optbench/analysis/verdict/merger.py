@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from optbench.analysis.verdict.contenders import Contender, Contest
 from optbench.analysis.verdict.scores import grouped
+from optbench.results.jobs import JobRun
 from optbench.spec.errors import SpecError
 
 SHORT_ID = 8
@@ -62,12 +63,18 @@ def _relabelled(contender: Contender, label: str) -> Contender:
         )
         for run in contender.runs
     }
-    tried = [[named[run.id, run.phase] for run in runs] for runs in contender.tried.values()]
+
+    def renamed(configurations: dict[str, list[JobRun]]) -> dict[str, list[JobRun]]:
+        groups = ([named[run.id, run.phase] for run in runs] for runs in configurations.values())
+        return {runs[0].config: runs for runs in groups}
+
+    chosen = contender.chosen
     return replace(
         contender,
         entry=contender.entry.model_copy(update={"label": label}),
         runs=list(named.values()),
-        tried={runs[0].config: runs for runs in tried},
-        chosen=tried[0][0] if tried else None,
+        tried=renamed(contender.tried),
+        finalists=renamed(contender.finalists),
+        chosen=chosen and named[chosen.id, chosen.phase],
         results=[named[run.id, run.phase] for run in contender.results],
     )

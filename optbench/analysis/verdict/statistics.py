@@ -15,7 +15,6 @@ ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS_NEEDED = 1000
 HEAVY_TAIL = 5
-FREEDOM_OF_LUCK = 4
 
 
 class Sample(NamedTuple):
@@ -25,6 +24,8 @@ class Sample(NamedTuple):
     """Unknown from a single value."""
     luck: float = 0
     """A standard error of the mean that more values would not shrink."""
+    readings: int = 1
+    """How many the luck rests on: its degrees of freedom."""
 
     @property
     def error(self) -> float:
@@ -32,11 +33,11 @@ class Sample(NamedTuple):
 
     @property
     def freedom(self) -> float:
-        """The degrees of freedom: those of the seeds and of the luck, by their shares."""
+        """The degrees of freedom: those of the seeds and of the luck, joined as Welch does."""
         if not self.luck:
             return self.size - 1
         share = (self.luck / self.error) ** 2 if self.luck < math.inf else 1
-        return 1 / (share / FREEDOM_OF_LUCK + (1 - share) / max(self.size - 1, 1))
+        return 1 / (share**2 / self.readings + (1 - share) ** 2 / max(self.size - 1, 1))
 
     @property
     def interval(self) -> Interval | None:
@@ -56,7 +57,8 @@ class Sample(NamedTuple):
 
     def luck_allowed(self, alpha: float) -> float:
         """The most luck beside which this gap is found four times in five, given enough seeds."""
-        error = abs(self.mean) / float(stdtrit(FREEDOM_OF_LUCK, 1 - alpha / 2) + ndtri(POWER))
+        freedom = self.readings + self.size - 1
+        error = abs(self.mean) / float(stdtrit(freedom, 1 - alpha / 2) + ndtri(POWER))
         of_seeds = self._replace(luck=0).error
         return error * math.sqrt(1 - min(of_seeds / error, 0.7) ** 2) if error else 0.0
 
