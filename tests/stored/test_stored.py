@@ -61,5 +61,9 @@ def test_every_job_and_series_reads_back(folder, database, tmp_path, request):
         assert len(stored) == 3
         assert_kept(stored, read_everything(http))
         for job in stored:
-            assert http.get(f"/v1/jobs/{job['id']}/comparison").json()["workloads"][0]["ranking"]
+            [result] = http.get(f"/v1/jobs/{job['id']}/comparison").json()["workloads"]
+            assert result["ranking"]
+            if job["spec"].get("tune"):
+                scored = {run["config"] for run in job["runs"] if run["phase"] == "final"}
+                assert {row["config"] for row in result["ranking"]} == scored
             assert http.post("/v1/plans", json=job["spec"]).status_code == 200

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable
 
 from optbench.analysis.verdict.contenders import Contender, Contest
-from optbench.analysis.verdict.robustness import is_number
 from optbench.analysis.verdict.scores import mean_of_all, scores, survivors
 from optbench.analysis.verdict.statistics import Sample
 from optbench.results.jobs import JobRun
@@ -73,8 +72,8 @@ def _is_cornered(contender: Contender) -> bool:
     if contender.entry.axes < 2 or not contender.chosen:
         return False
     *_, worst = contender.tried.values()
-    best, last = (run.hyperparameters.get("lr", 0) for run in (contender.chosen, worst[0]))
-    is_higher = is_number(best) and is_number(last) and last > best
+    best, last = (run.varied.get("lr") for run in (contender.chosen, worst[0]))
+    is_higher = isinstance(best, float) and isinstance(last, float) and last > best
     return is_higher or None in scores(worst, contender.selected_on)
 
 

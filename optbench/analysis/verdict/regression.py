@@ -115,7 +115,7 @@ def _newly_diverged(old: Record, new: Record) -> list[str]:
 
 
 def _default_tolerance(old: list[float], metric: Metric) -> float:
-    size, centre, std, _ = sample(old)
+    size, centre, std, *_ = sample(old)
     drift = FRACTION_DRIFT if metric.is_fraction else RELATIVE_DRIFT * abs(centre)
     # At worst, other rounding acts as other seeds would: on both means, hence the √2.
     noise = STANDARD_ERRORS * math.sqrt(2) * (std or 0)
