@@ -167,6 +167,7 @@ class Registry:
         source = digest([source, options := signature.schema()])
         entry = PluginEntry(name=mark.name, source=source, summary=summary, options=options)
         if mark.kind == "optimizer":
+            entry.takes_groups = "params" in signature.asks_for.values()
             self._description.optimizers.append(entry)
             self._optimizers[mark.name] = signature
         elif mark.kind == "problem":

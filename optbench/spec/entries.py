@@ -18,11 +18,13 @@ from optbench.spec.job import Entry, EntryFields, Tune
 from optbench.spec.runs import Configuration, Group
 from optbench.spec.schedules import Schedule
 from optbench.spec.searches import (
+    ROLE_RATES,
     Search,
     affordable_axes,
     default_rates,
     finalists_of,
     further_axes,
+    role_rates,
     rounds_of,
 )
 
@@ -68,7 +70,7 @@ class EntryGrid:
     """Those that it adds after them, as the budget allows."""
 
     @classmethod
-    def of(cls, entry: Entry, tune: Tune | None, catalog: Catalog) -> Self:
+    def of(cls, entry: Entry, tune: Tune | None, catalog: Catalog, by_role: bool) -> Self:
         with within("name"):
             info = catalog.find("optimizer", catalog.optimizers, entry.name)
         _refuse_unknown_fields(entry.options, info)
@@ -79,7 +81,10 @@ class EntryGrid:
         is_bare = bool(tune) and all(isinstance(axis, Choice) for axis in grid.space().values())
         rates = default_rates(entry.options, info, takers, is_bare) if tune else {}
         has_rate = any(isinstance(rates.get(name), Range) for name in info.search_space)
-        further: Space = dict(further_axes(entry.options, info)) if is_bare and has_rate else {}
+        further: Space = {}
+        if is_bare and has_rate:
+            further.update(role_rates(entry.options, info) if by_role else ())
+            further.update(further_axes(entry.options, info))
         return cls(entry.label or info.name, info, takers, grid, tune, rates, further)
 
     @property
@@ -133,6 +138,7 @@ class EntryGrid:
         ]
         widening = [name for name, axis in self.rates.items() if isinstance(axis, Range)]
         rounds = rounds_of(tune.budget, explored, whole, bool(deferred), bool(widening))
+        widening += [name for name in deferred if name in ROLE_RATES]
         search = Search(rounds=rounds, whole=whole, widening=widening, deferred=list(deferred))
         return explored | deferred, search
 

@@ -16,7 +16,7 @@ from optbench.spec.job import JobSpec, Tune, job_spec_of
 from optbench.spec.lengths import FURTHEST, ladder
 from optbench.spec.limits import Limits
 from optbench.spec.runs import Configuration, ModelWorkload, RunSpec, Workload
-from optbench.spec.searches import RACE_SEEDS
+from optbench.spec.searches import RACE_SEEDS, is_lm
 from optbench.spec.workloads import (
     PlannedWorkload,
     at_length,
@@ -107,8 +107,9 @@ class PlannedRun(NamedTuple):
 def make_plan(document: Any, catalog: Catalog, limits: Limits) -> tuple[Plan, list[PlannedRun]]:
     """The plan and the runs of its first stage. Raises SpecError."""
     spec = _with_race(job_spec_of(document))
-    entry_grids = _entry_grids(spec, catalog)
     grids = _workload_grids(spec, catalog)
+    by_role = all(is_lm(grid.node.get("model")) for grid in grids.values())
+    entry_grids = _entry_grids(spec, catalog, by_role)
     runs = _count_runs(spec, grids, entry_grids, limits)
 
     def require_small(part: BaseModel) -> None:
@@ -189,11 +190,11 @@ def _search_seeds(tune: Tune | None) -> int:
     return tune.seeds + (tune.race or 0) if tune else 0
 
 
-def _entry_grids(spec: JobSpec, catalog: Catalog) -> list[EntryGrid]:
+def _entry_grids(spec: JobSpec, catalog: Catalog, by_role: bool) -> list[EntryGrid]:
     grids: dict[str, EntryGrid] = {}
     for index, entry in enumerate(spec.optimizers):
         with within("optimizers", index):
-            grid = EntryGrid.of(entry, spec.tune, catalog)
+            grid = EntryGrid.of(entry, spec.tune, catalog, by_role)
             if grids.setdefault(grid.label, grid) is not grid:
                 raise SpecError(
                     "label", f"two entries are called {grid.label!r}; give each its own `label`"

@@ -21,6 +21,8 @@ BUDGET_FOR_AN_AXIS = 12
 DECAY = LogUniform(log_uniform=(1e-5, 1.0))
 MOMENTUM = Uniform(uniform=(0.5, 0.99))
 WARM_UP = Uniform(uniform=(0.0, 0.2))
+# On `lm`, each range is this many times the rate's. Its embedding starts far larger than the rest.
+ROLE_RATES = {"groups.embedding.lr": 10, "groups.head.lr": 1}
 
 
 class Search(BaseModel):
@@ -48,6 +50,31 @@ def default_rates(
         own = default_rates(written["groups"][role], taker, {}, is_bare=False)
         space |= {f"groups.{role}.{name}": axis for name, axis in own.items()}
     return space
+
+
+def role_rates(written: dict[str, Any], info: OptimizerInfo) -> Iterator[tuple[str, Range]]:
+    """For an optimizer that keeps a rate for each group, and the roles that its entry leaves."""
+    rate = info.search_space.get("lr")
+    has_one_rate = info.line_search or not info.takes_groups or "lr" in info.shared
+    has_own_groups = "groups" in info.hyperparameters.model_fields or written.get("adamw_lr")
+    if has_one_rate or has_own_groups or not isinstance(rate, LogUniform):
+        return
+    for name, factor in ROLE_RATES.items():
+        if name.split(".")[1] not in (written.get("groups") or {}):
+            low, high = (float(f"{factor * end:.3g}") for end in rate.bounds)
+            yield name, LogUniform(log_uniform=(low, high))
+
+
+def is_lm(model: Any) -> bool:
+    """Every value of a workload's `model`, as a spec writes it."""
+    match model:
+        case str():
+            return model.lower() == "lm"
+        case list():
+            return all(map(is_lm, model))
+        case {"name": inner} | {"values": inner}:
+            return is_lm(inner)
+    return False
 
 
 def further_axes(written: dict[str, Any], info: OptimizerInfo) -> Iterator[tuple[str, Range]]:

@@ -22,6 +22,7 @@ from optbench.spec.axes.spaces import Range
 from optbench.spec.catalog.optimizers import OPTIMIZERS
 from optbench.spec.entries import Candidate
 from optbench.spec.runs import Configuration, Group
+from optbench.spec.searches import ROLE_RATES
 
 # The share of the configurations tried that shapes the box.
 ELITE = 0.2
@@ -73,22 +74,22 @@ def _proposals(
     least = LEAST_REACH * len(tried) ** (-1 / len(axes)) / len(axes) ** 0.5
     boxes = [
         _extent(
-            _places(axis, name, elite), _places(axis, name, tried), least, name in search.widening
+            _places(axes, name, elite), _places(axes, name, tried), least, name in search.widening
         )
-        for name, axis in axes.items()
+        for name in axes
     ]
     low, high = np.transpose(boxes)
     if elite and "lr" in axes:  # which is often best just short of a cliff
-        rates = (_places(axes["lr"], "lr", runs) for runs in (elite, tried))
-        high[0] = max(high[0], _bracket(*rates, widens=False)[-1])
+        beside = _bracket(_places(axes, "lr", elite), _places(axes, "lr", tried), widens=False)
+        high[0] = max(high[0], beside[-1])
     # A stretch of the sequence is even where it starts at a multiple of a power of two.
     start = math.ceil(used / EVEN_STRETCH) * EVEN_STRETCH
     drawn = quantiles(len(axes), start + wanted * DRAWS_FOR_EACH_POINT)[start:]
     rows = (low + drawn * (high - low)).tolist()
     if sound and contender.entry.axes == 1:
-        [(name, axis)] = axes.items()
-        best = _places(axis, name, sound[: max(1, round(ELITE * len(tried))) + 1])
-        along = _between(best, _places(axis, name, tried), name in search.widening, wanted)
+        [name] = axes
+        best = _places(axes, name, sound[: max(1, round(ELITE * len(tried))) + 1])
+        along = _between(best, _places(axes, name, tried), name in search.widening, wanted)
         # The box stands in for any of these that the optimizer refuses.
         rows = [[place] for place in along] + rows
     for parent, row in zip(itertools.cycle(elite or tried), rows):
@@ -122,8 +123,11 @@ def _bracket(best: list[float], tried: list[float], widens: bool) -> list[float]
     return sorted({low, high, *(each for each in tried if low < each < high)})
 
 
-def _places(axis: Range, name: str, runs: list[JobRun]) -> list[float]:
-    return [quantile_of(axis, run.varied[name]) for run in runs if name in run.varied]
+def _places(axes: dict[str, Range], name: str, runs: list[JobRun]) -> list[float]:
+    """Until a role's rate has been varied, it stands where the entry's rate does in its range."""
+    stand_in = "lr" if name in ROLE_RATES else name
+    known = ((run, name if name in run.varied else stand_in) for run in runs)
+    return [quantile_of(axes[key], run.varied[key]) for run, key in known if key in run.varied]
 
 
 def _extent(
@@ -151,14 +155,18 @@ def _moved(parent: Configuration, values: dict[str, Any]) -> Configuration | Non
     fields = parent.model_dump(mode="json")
     if any(name.startswith("schedule.") for name in values):
         fields["schedule"] = fields["schedule"] or {"name": "constant"}
+    for name in values.keys() & ROLE_RATES:
+        fields.setdefault("groups", {}).setdefault(name.split(".")[1], {"hyperparameters": {}})
     try:
         moved = Configuration.model_validate(
             assign(fields, {_path(parent, name): value for name, value in values.items()})
         )
         parts: list[Configuration | Group] = [moved, *moved.groups.values()]
         for part in parts:
-            if part.optimizer and not part.source:
-                OPTIMIZERS[part.optimizer].hyperparameters.model_validate(part.hyperparameters)
+            owner, inherited = (part, {}) if part.optimizer else (moved, moved.hyperparameters)
+            if owner.optimizer and not owner.source:
+                schema = OPTIMIZERS[owner.optimizer].hyperparameters
+                schema.model_validate(inherited | part.hyperparameters)
     except ValueError:
         return None
     return moved

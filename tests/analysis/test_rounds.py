@@ -133,6 +133,45 @@ def test_the_further_axes_are_trained_and_their_best_is_found():
     assert final.schedule.warmup_fraction > 0.15
 
 
+LM = {"model": {"name": "lm", "layers": 1}, "dataset": "tiny_shakespeare", "steps": 100}
+EMBEDDING, HEAD = "groups.embedding.lr", "groups.head.lr"
+
+
+@pytest.mark.parametrize(
+    ("entry", "workload", "axes"),
+    [
+        ("adamw", LM, ["lr", EMBEDDING, HEAD]),
+        ("muon", LM | {"model": ["LM", {"name": "lm", "width": 64}]}, ["lr", EMBEDDING, HEAD]),
+        ("adamw", [LM, DIGITS], ["lr", "weight_decay", "betas.0"]),
+        ({"name": "muon", "adamw_lr": 0.01}, LM, ["lr", "weight_decay", "momentum"]),
+        ({"name": "sgd", "groups": {"head": {"lr": 1}}}, LM, ["lr", EMBEDDING, "weight_decay"]),
+        ("dadapt_adam", LM, ["lr", "weight_decay", "betas.0"]),
+        ("backtracking", LM, ["lr", "weight_decay"]),
+    ],
+)
+def test_on_lm_the_rates_of_roles_come_next_where_an_entry_can_take_them(entry, workload, axes):
+    plan, _ = planned([entry], workload, tune={"budget": 36})
+    again, _ = planned(**plan.spec.model_dump(mode="json"))
+    assert list(plan.entries[0].space) == axes
+    assert again.entries == plan.entries
+
+
+@pytest.mark.parametrize(("name", "best"), [("adamw", 0.003), ("sgd", 0.1), ("lion", 3e-4)])
+def test_on_lm_each_optimizer_finds_the_rates_of_its_roles(name, best):
+    wanted = {"weight": best, "embedding": 50 * best, "head": best / 4}
+
+    def misses(chosen):
+        rates = {role: group.hyperparameters["lr"] for role, group in chosen.groups.items()}
+        lr = chosen.hyperparameters["lr"]
+        return np.log10([rates.get(role, lr) / at for role, at in wanted.items()])
+
+    def outcome(run):
+        return accuracy(-np.square(misses(run.spec.configuration)).sum())
+
+    _, final = searched(name, 44, outcome, LM)
+    assert np.abs(misses(final)).max() < 0.3
+
+
 def test_weight_decay_is_left_alone_where_the_training_loss_chooses():
     workload = DIGITS | {"dataset": {"name": "digits", "validation": 0}}
     tried, _ = searched("adam", 24, best_at(0.01), workload)

@@ -9,6 +9,8 @@ import pytest
 from optbench.plugins import Registry
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.errors import SpecError
+from optbench.spec.limits import Limits
+from optbench.spec.plan import make_plan
 from tests.engine.updates.bench import MINI_BATCH, Bench, assert_identical
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
@@ -53,6 +55,25 @@ def test_classes_are_offered_by_name_and_marked_objects_by_their_marks(write):
     """
     offered = ["RAdamScheduleFree", "Lion", "renamed", "Child", "made"]
     assert names(Registry.load([write("mine.py", code)])) == offered
+
+
+def test_only_an_optimizer_that_is_given_parameters_can_have_rates_by_role(write):
+    code = """
+    import optbench, torch
+    @optbench.optimizer
+    def plain(params, lr=0.1): return torch.optim.SGD(params, lr)
+    @optbench.optimizer
+    def knowing(model, lr=0.1): return torch.optim.SGD(model.parameters(), lr)
+    """
+    spec = {
+        "workload": {"model": "lm", "dataset": "tiny_shakespeare"},
+        "optimizers": ["plain", "knowing"],
+        "tune": {"budget": 24},
+    }
+    catalog = Catalog.of([Registry.load([write("mine.py", code)]).describe()])
+    plan, _ = make_plan(spec, catalog, Limits())
+    further = [entry.search.deferred for entry in plan.entries]
+    assert further == [["groups.embedding.lr"], ["schedule.warmup_fraction"]]
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,14 @@ def _plugin_optimizer(entry: PluginEntry) -> OptimizerInfo:
     lr = entry.options.get("properties", {}).get("lr", {}).get("default")
     space = search_around(lr) if isinstance(lr, int | float) and lr > 0 else {}
     return OptimizerInfo(
-        entry.name, entry.summary, "torch", options, space, lr_is_applied=False, source=entry.source
+        entry.name,
+        entry.summary,
+        "torch",
+        options,
+        space,
+        lr_is_applied=False,
+        source=entry.source,
+        takes_groups=entry.takes_groups,
     )
 
 

@@ -34,6 +34,8 @@ class OptimizerInfo:
     """It differentiates its gradients, once in each step."""
     shared: tuple[str, ...] = ()
     """Hyperparameters of which its library heeds one value, so that roles cannot differ in them."""
+    takes_groups: bool = True
+    """False for a plugin that is given its model or names, and so makes its own groups."""
 
     @property
     def takes_closure(self) -> bool:

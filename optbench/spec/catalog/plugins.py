@@ -19,6 +19,8 @@ class PluginEntry(BaseModel):
     summary: str = ""
     options: dict[str, Any]
     """The JSON Schema of its hyperparameters or options."""
+    takes_groups: bool = False
+    """It is an optimizer that is given a list of parameters, which may be groups of them."""
 
 
 class ProblemEntry(PluginEntry):
