@@ -13,7 +13,14 @@ from weakref import WeakSet
 import safetensors.torch
 
 # `unseen` is a subprocess or a connection: what comes back from one cannot be checked.
-Access = Literal["file", "folder", "variable", "library", "output", "unseen"]
+# `named` is a file that compiled code may be about to read, or to write.
+Access = Literal["file", "folder", "variable", "library", "output", "unseen", "named"]
+
+# Compiled code opens these, where no hook sees it.
+UNHEARD = (
+    *(".safetensors", ".h5", ".hdf5", ".nc", ".parquet", ".arrow", ".feather"),
+    *(".onnx", ".gguf", ".model"),
+)
 
 _EVENTS: dict[str, tuple[Access, int]] = {  # with the place of the argument that names it
     "os.listdir": ("folder", 0),
@@ -50,9 +57,9 @@ def listen(listener: Listener) -> None:
 def tell(access: Access, target: object) -> None:
     if _thread.is_muted or not _listeners:
         return
-    name = os.fsdecode(target) if isinstance(target, str | bytes | os.PathLike) else ""
-    if name or access == "unseen":
-        with muted():
+    with muted():
+        name = os.fsdecode(target) if isinstance(target, str | bytes | os.PathLike) else ""
+        if name or access == "unseen":
             for listener in list(_listeners):
                 listener.hear(access, name, sys._getframe(1))
 
@@ -73,7 +80,9 @@ def _install() -> None:
     # Asking whether a file exists, reading a variable, and compiled code raise no audit event.
     os.stat, os.access = _telling(os.stat), _telling(os.access)
     os.environ.__class__ = _Environment
-    safetensors.torch.safe_open = _telling(safetensors.torch.safe_open)  # type: ignore[attr-defined]
+    for module in safetensors, safetensors.torch:
+        vars(module)["safe_open"] = _telling(module.safe_open)
+    os.fspath = _naming(os.fspath)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -90,14 +99,26 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _telling(ask: Callable[..., Any]) -> Any:
     @wraps(ask)
-    def told(path: Any, *arguments: Any, **options: Any) -> Any:
-        tell("file", path)
-        return ask(path, *arguments, **options)
+    def told(*arguments: Any, **options: Any) -> Any:
+        tell("file", arguments[0] if arguments else options.get("path", options.get("filename")))
+        return ask(*arguments, **options)
 
     for able in os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks:
         if ask in able:
             able.add(told)
     return told
+
+
+def _naming(fspath: Callable[[Any], Any]) -> Any:
+    """A library's Python passes a path through this before its compiled part opens it."""
+
+    @wraps(fspath)
+    def named(path: Any) -> Any:
+        if isinstance(text := fspath(path), str) and text.endswith(UNHEARD):
+            tell("named", text)
+        return text
+
+    return named
 
 
 class _Environment(os._Environ):  # type: ignore[type-arg]

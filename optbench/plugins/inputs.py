@@ -33,10 +33,6 @@ _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 # These read on their own account, even where a plugin has set them off.
 _IMPORT_SYSTEM = ("importlib._bootstrap", "importlib.metadata", "linecache")
 _COMPILERS = ("torch._dynamo", "torch._inductor", "triton")
-# Compiled code opens these, where no hook sees it.
-_UNHEARD = re.compile(
-    r"[^\0\n]{1,250}\.(safetensors|h5|hdf5|nc|parquet|arrow|feather|onnx|gguf|model)"
-)
 _MACHINES_VARIABLES = re.compile(
     r"^(SLURM|PBS|LSB|CUDA|NVIDIA|OMP|MKL|LC)_|RANK$|^(USER|LOGNAME|HOSTNAME|LANG|TERM|COLUMNS|LINES)$"
 )
@@ -132,7 +128,7 @@ class InputLog:
 
     def _note_named(self, plugin: Sources, texts: Iterable[str]) -> None:
         script = next(iter(plugin.files), self._folder)
-        for text in filter(_UNHEARD.fullmatch, texts):
+        for text in (each for each in texts if each.endswith(hooks.UNHEARD)):
             for folder in script.parent, self._folder:
                 if self.present(name := self._name("file", folder / text)) != MISSING:
                     self._note([str(script)], name)
@@ -144,6 +140,7 @@ class InputLog:
             self._note([library], f"library:{library}")
 
     def hear(self, access: hooks.Access, target: str, frame: FrameType) -> None:
+        is_sure, access = access != "named", "file" if access == "named" else access
         is_file = access in ("file", "folder", "output")
         if (is_file and target.startswith(_NOT_FILES)) or not (
             readers := self._readers(access, frame)
@@ -159,7 +156,7 @@ class InputLog:
         elif access == "variable" or Path(target).absolute() not in self._outputs:
             name = self._name(access, Path(target).absolute()) if is_file else f"variable:{target}"
             self._note(readers, name)
-            if self._is_users(access, target, readers, frame):
+            if is_sure and self._is_users(access, target, readers, frame):
                 self._pin(readers, name)
 
     def _is_users(

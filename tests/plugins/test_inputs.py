@@ -5,6 +5,8 @@ import sys
 from collections import OrderedDict
 from importlib import invalidate_caches
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -208,6 +210,7 @@ def test_a_plugin_that_patches_torch_is_an_input_of_the_others(write, monkeypatc
         ("safetensors.torch.load_file(HERE / ('w.safe' + 'tensors'.lower()))", ""),
         ("safetensors.safe_open(HERE / 'w.safetensors', 'pt')", ""),
         ("safetensors.safe_open(file, 'pt')", "mine/w.safetensors"),
+        ("safetensors.safe_open(filename=f'{HERE}/w.{\"safetensors\"}', framework='pt')", ""),
     ],
 )
 def test_a_file_that_compiled_code_opens_is_an_input(write, tmp_path, reading, option):
@@ -227,6 +230,16 @@ def test_a_file_that_compiled_code_opens_is_an_input(write, tmp_path, reading, o
 
     save_file({"w": torch.ones(1)}, file)
     assert not still_hold(read, trainer.present(runs, read))
+
+
+def test_a_file_whose_name_is_worked_out_for_a_compiled_reader_is_an_input(write, tmp_path):
+    reading = "import pyarrow.parquet as pq; pq.ParquetFile(f'{HERE}/rates.' + 'parquet')"
+    plugin = plugin_that(write, reading)
+    pq.write_table(pa.table({"lr": [0.1]}), file := tmp_path / "mine/rates.parquet")
+    registry, read = trained(plugin)
+    assert registry.inputs.present(name := f"file:{file}") == read[name]
+    pq.write_table(pa.table({"lr": [0.2]}), file)
+    assert registry.inputs.present(name) != read[name]
 
 
 def test_a_log_that_a_plugin_writes_and_reads_back_is_no_input(write):
