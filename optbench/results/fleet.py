@@ -23,6 +23,8 @@ class Inventory(BaseModel):
     """Why it cannot train just now."""
     torch_settings: list[str] = Field(default_factory=list)
     """As its plugins left them. They are in the fingerprint."""
+    installation: str = ""
+    """What the fingerprint was before any plugin had loaded."""
 
 
 class Holding(BaseModel):

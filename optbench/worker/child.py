@@ -77,6 +77,7 @@ class Child:
             keep_compiled_code_in(setup.downloads / "compiled")
         if setup.root and setup.is_bundle:
             os.chdir(setup.root)
+        installation = fingerprint(revisions(self._device))
         plugins = Registry() if setup.is_clean else Registry.load(setup.plugin_files, setup.root)
         resources = Resources(self._folders, plugins, setup.accelerates)
         resources.sign_of_life = self._should_pause
@@ -87,6 +88,7 @@ class Child:
             environment=environment(self._device),
             plugins=plugins.describe(),
             torch_settings=torch_settings(),
+            installation=installation,
         )
         inputs = RunInputs(resources, parts["loop"])
         while True:
@@ -96,6 +98,9 @@ class Child:
             elif isinstance(request, Rest):
                 self._stack = None
                 clear(torch.device(self._device))
+                self._parent.send(None)
+            elif isinstance(request, Train) and request.installation not in ("", installation):
+                self._parent.send(Failed("upgraded", "A library has changed under the worker."))
             elif isinstance(request, Train):
                 if isinstance(ending := self._attempt(request, resources), Paused):
                     ending = replace(ending, inputs=inputs.of(request.runs))

@@ -52,7 +52,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Rest:
-    """Give the device's memory to another trainer. It has no answer."""
+    """Give the device's memory to another trainer. Answered with None, once it has."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class Train:
     """The id of the one run, where it is to stay in memory between its slices."""
     torch_settings: Sequence[str] = ()
     """Those to train with, if not the trainer's own."""
+    installation: str = ""
+    """The slot's, under which the runs will be stored. A trainer of another refuses them."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,15 @@ class Paused:
 @dataclass(frozen=True)
 class Failed:
     kind: Literal[
-        "error", "memory", "data", "storage", "blameless", "restart", "too wide", "outdated"
+        "error",
+        "memory",
+        "data",
+        "storage",
+        "blameless",
+        "restart",
+        "too wide",
+        "outdated",
+        "upgraded",
     ]
     cause: str
     rows: tuple[int, ...] = ()

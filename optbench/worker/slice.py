@@ -55,6 +55,7 @@ class Slice:
     threads: Callable[[], int]
     """How many the trainer may use just now."""
     torch_settings: Sequence[str] = ()
+    installation: str = ""
     _reported_at: float = 0.0
     """When the trainer last told of progress. After a pause, it then writes the checkpoints."""
 
@@ -105,10 +106,8 @@ class Slice:
     def _watch(self, checkpoints: list[Path] | None, threads: int) -> Paused | Failed:
         settings = self.service.settings
         specs = [run.spec for run in self.claim.runs]
-        parked = self.claim.parked_run
-        self.trainer.send(
-            Train(specs, threads, checkpoints, self.scratch, parked, self.torch_settings)
-        )
+        parked, alike = self.claim.parked_run, (self.torch_settings, self.installation)
+        self.trainer.send(Train(specs, threads, checkpoints, self.scratch, parked, *alike))
         began, ends_at, pause_sent = time.monotonic(), None, False
         seconds = slice_seconds(settings.slice_seconds, (run.checkpoint for run in self.claim.runs))
         look_up = min(LOOK_UP_SECONDS, settings.slice_seconds / 20)

@@ -112,24 +112,21 @@ class Slot:
             self.service.settings.stall_seconds,
         )
 
-        def keep_waiting() -> bool:
-            with suppress(*OUTAGES):
-                self.presence.keep_alive()
-            return not self.stopping.is_set()
-
         while not self.stopping.is_set():
             if not self.trainer.is_alive:
                 self.trainer.kill()
                 self.trainer = Trainer().begin(self.trainer.setup)
             try:
                 inventory: Inventory | None = self.trainer.ask(
-                    question, stall_seconds, keep_waiting
+                    question, stall_seconds, self._keep_waiting
                 )
             except TrainerDied:
                 if self.stopping.is_set():
                     break
                 raise
             if inventory:
+                if inventory.obstacle and self._hand_device_to(self.trainer):
+                    continue  # What filled the GPU may have been this slot's other trainer.
                 inventory.plugins.accepts_code = self.bundle_trainers is not None
                 return inventory
             log.info("A plugin has changed, so the trainer restarts")
@@ -194,7 +191,7 @@ class Slot:
         inventory: Inventory,
         recorder: Recorder,
     ) -> Failed | None:
-        is_gpu = self._hand_device_to(trainer)
+        self._hand_device_to(trainer)
         trainer.parked |= {held.parked_run} if held.parked_run else set()
         threads = partial(self.cores.share, held.leaves_work)
         sent = {"bundle": origin.bundle} if origin and origin.bundle else {}
@@ -213,6 +210,7 @@ class Slot:
                         self.stopping,
                         threads,
                         settings,
+                        inventory.installation,
                     ).train(inventory.environment | sent)
         except (LeaseLost, DamagedCheckpoints, OSError, *OUTAGES):
             raise
@@ -220,17 +218,31 @@ class Slot:
             trainer.kill()  # it may still be training
             return Failed("error", traceback.format_exc())
         # After an error, a CUDA context cannot be trusted.
-        if ending and (ending.kind == "outdated" or (ending.kind == "error" and is_gpu)):
+        if ending and (ending.kind == "outdated" or (ending.kind == "error" and self._is_gpu)):
             trainer.kill()
+        if ending and ending.kind == "upgraded":  # Either of the two may be the older.
+            trainer.kill()
+            self.trainer.kill()
         return ending
 
     def _hand_device_to(self, trainer: Trainer) -> bool:
-        """Returns whether it is a GPU, on which another trainer's stack would be in the way."""
-        is_gpu, before, self.last_used = trainer.setup.device != "cpu", self.last_used, trainer
-        if is_gpu and before and before is not trainer:
-            before.in_memory = []
-            before.send(Rest())
-        return is_gpu
+        """Returns whether another trainer has let go of a GPU, where it would be in the way."""
+        before, self.last_used = self.last_used, trainer
+        if not (self._is_gpu and before and before is not trainer and before.is_alive):
+            return False
+        before.in_memory = []
+        with suppress(TrainerDied):
+            before.ask(Rest(), self.service.settings.stall_seconds, self._keep_waiting)
+        return True
+
+    @property
+    def _is_gpu(self) -> bool:
+        return self.trainer.setup.device != "cpu"
+
+    def _keep_waiting(self) -> bool:
+        with suppress(*OUTAGES):
+            self.presence.keep_alive()
+        return not self.stopping.is_set()
 
     def _check(
         self, trainer: Trainer, held: Claim, origin: reuse.Origin, recorder: Recorder
@@ -257,7 +269,7 @@ class Slot:
     def _give_up(self, held: Claim, failure: Failed) -> None:
         db, workload = self.service.db, held.runs[0].spec.workload
         match failure.kind:
-            case "blameless" | "outdated":
+            case "blameless" | "outdated" | "upgraded":
                 leases.give_back(db, held.fence)
             case "restart":
                 run_ids = [held.runs[row].id for row in failure.rows]

@@ -28,8 +28,10 @@ Position = list[tuple[int, "Checkpoint | None"]]
 
 # Plugins run in the trainer, and need none of the worker's credentials.
 _SECRET = re.compile(
-    r"^(OPTBENCH_|PG|AWS_|AZURE_|GOOGLE_|FSSPEC_)|TOKEN($|_)|SECRET|PASSWORD|CREDENTIAL|_KEY$", re.I
+    r"^(OPTBENCH_|PG[A-Z]+$|AWS_|AZURE_|GOOGLE_|FSSPEC_)|SECRET|PASSWORD|CREDENTIAL", re.I
 )
+# `PAD_TOKEN=0` and `LABEL_KEY=label` are a plugin's settings, and would silently go missing.
+_SECRET_IF_LONG, SHORTEST_TOKEN = re.compile(r"TOKEN($|_)|_KEY$", re.I), 16
 
 # Starting, and loading a stack, may include a slow download, and give no sign of life.
 LOADING_SECONDS = 3600
@@ -83,7 +85,10 @@ class Trainer:
             self._channel.send(message)
 
     def ask(
-        self, question: Inspect | Check, stall_seconds: float, keep_waiting: Callable[[], bool]
+        self,
+        question: Inspect | Check | Rest,
+        stall_seconds: float,
+        keep_waiting: Callable[[], bool],
     ) -> Any:
         """Its answer, which may be long in coming. Raises TrainerDied."""
         self.send(question)
@@ -147,7 +152,13 @@ def _environment() -> dict[str, str]:
     defaults = {"GOMP_SPINCOUNT": "10000"}
     # Otherwise a vocabulary that is made from a `set` would differ from trainer to trainer.
     defaults["PYTHONHASHSEED"] = "0"
-    return defaults | {name: os.environ[name] for name in os.environ if not _SECRET.search(name)}
+    return defaults | {name: x for name, x in os.environ.items() if not _is_secret(name, x)}
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(
+        _SECRET.search(name) or (_SECRET_IF_LONG.search(name) and len(value) >= SHORTEST_TOKEN)
+    )
 
 
 def start_trainers(

@@ -8,8 +8,18 @@ pytestmark = pytest.mark.gpu
 
 PLUGIN = """
 import torch
+from torch import nn
+
+import optbench
 
 torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.mem_get_info()[1])
+
+
+@optbench.model
+def wide(data):
+    "A built-in model would train in another process, which has no such limit."
+    hidden = nn.Linear(64, 2048), nn.ReLU(), nn.Linear(2048, 2048), nn.ReLU()
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(2048, data.outputs))
 
 
 class OutOfBounds(torch.optim.SGD):
@@ -69,7 +79,7 @@ def test_a_job_trains_in_graphs(runs_of_job):
 
 
 def test_a_stack_that_does_not_fit_is_narrowed(runs_of_job):
-    runs = runs_of_job({"name": "mlp", "hidden": [2048, 2048]}, ["adam"], epochs=1, seeds=12)
+    runs = runs_of_job("wide", ["adam"], epochs=1, seeds=12)
 
     assert {(run["state"], run["error"]) for run in runs} == {("succeeded", None)}
     assert max(max(run["environment"]["stack_widths"]) for run in runs) < 12

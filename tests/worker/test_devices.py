@@ -10,7 +10,7 @@ import torch
 from optbench.engine import environment
 from optbench.settings import Settings
 from optbench.spec.errors import SpecError
-from optbench.worker import cores, devices
+from optbench.worker import cores, devices, trainer
 from optbench.worker.devices import choose_devices, take_seat
 
 TOO_OLD = "CUDA error: no kernel image is available for execution on the device"
@@ -132,3 +132,11 @@ for setting in [
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed.split() == ["00", "01", "00", "10"]
+
+
+def test_a_plugins_settings_are_not_taken_for_credentials(monkeypatch):
+    settings = {"PGD_STEPS": "7", "PAD_TOKEN": "<pad>", "EOS_TOKEN_ID": "2", "LABEL_KEY": "label"}
+    secrets = {"PGHOST": "db", "DB_PASSWORD": "x", "HF_TOKEN": "x" * 37, "WANDB_API_KEY": "x" * 40}
+    for name, value in (settings | secrets).items():
+        monkeypatch.setenv(name, value)
+    assert trainer._environment().keys() & (settings | secrets).keys() == settings.keys()
