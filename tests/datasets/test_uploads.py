@@ -95,6 +95,9 @@ MESSY = {
     "decimal commas": SEMICOLONS,
     "grouped digits": SEMICOLONS.replace("15000", "15.000").replace("1234", "1\u202f234"),
     "quoted groups": CLEAN.replace("15000", '"15,000"'),
+    "padded quotes": CLEAN.replace(",", ", ")
+    .replace("cat", '"cat"')
+    .replace("New York", '"New\r\nYork"'),
     "tabs": CLEAN.replace(",", "\t"),
     "titles": "sep=;\nAnimals, by label, 2024\n\nTarget:;label;;\n" + SEMICOLONS,
     "empty rows": "\n" + CLEAN.replace("cat\n", "cat\n\n,,,\n  \n"),

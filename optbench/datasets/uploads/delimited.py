@@ -36,9 +36,9 @@ class Row(NamedTuple):
 def read(source: Path, options: UploadOptions, max_bytes: int) -> Table:
     with opened(source, options.encoding) as file:
         header = _header(file.read(HEAD_CHARACTERS).split("\n"), options)
-        file.seek(0)
         names = [cell.strip() for cell in header.cells]
-        kept, (cells, rows) = wanted(names, options), _below(header, file, max_bytes)
+        kept = wanted(names, options)
+        cells, rows = _below(header, _lines(file, header.delimiter), max_bytes)
     columns = [Column(name, trimmed(cells[i :: len(names)]), rows) for i, name in enumerate(names)]
     if len(rows) and _ends_in_total(columns[0].values):
         raise SpecError("file", f"row {rows[-1]} is a total, not an example; remove it")
@@ -73,13 +73,22 @@ def _header(lines: list[str], options: UploadOptions) -> Row:
     return min((r for r in rows if r.width >= least), key=lambda row: (row.number, -row.width))
 
 
-def _below(header: Row, file: TextIO, max_bytes: int) -> tuple[pa.Array, Array]:
-    """The examples' cells, end to end, and their rows' numbers as in a spreadsheet."""
+def _lines(file: TextIO, delimiter: str) -> list[str]:
+    """One for each row. A text file yields no \\r, so that parts the cells."""
+    file.seek(0)
+    if '"' not in (text := file.read()):
+        return text.replace(delimiter, "\r").split("\n")
+    file.seek(0)
     lines: list[str] = []
-    try:  # A text file yields no \r, so that can part cells, and no Python runs for each row.
-        lines += map("\r".join, _rows(file, header.delimiter))
+    try:
+        lines += map("\r".join, _rows(file, delimiter))
     except csv.Error as error:
         raise SpecError("file", f"row {len(lines) + 1}: {error}; mend its quotes") from None
+    return lines
+
+
+def _below(header: Row, lines: list[str], max_bytes: int) -> tuple[pa.Array, Array]:
+    """The examples' cells, end to end, and their rows' numbers as in a spreadsheet."""
     filled = np.flatnonzero(np.fromiter(map(str.strip, lines), bool))
     filled, width = filled[filled >= header.number], len(header.cells)
     require_within(len(filled) * width * BYTES_PER_VALUE, max_bytes)
