@@ -48,6 +48,8 @@ CONTESTS = [
     ("mlp on digits", THREE_AXES, 8),
     ("autoencoder on digits", THREE_AXES, 16),
     ("mlp on digits", THREE_AXES, 16),
+    ("mlp on diabetes", {"name": "sgd"}, 16),
+    ("mlp on digits", {"name": "adamw"}, 24),
 ]
 SEEDS = 5
 JUDGING_SEEDS = 20
@@ -61,16 +63,17 @@ TUNINGS = {
 
 def luck(jobs: int = 200, *rows: int) -> None:
     print(
-        "| workload | optimizer | axes | budget | false winners | by seeds alone | twice the noise "
-        "is found | gap found 4 in 5 | result | by five searches: twice the noise | gap | result |"
+        "| workload | optimizer | axes | budget | false winners | by seeds alone | luck's share "
+        "| twice the noise is found | gap found 4 in 5 | result "
+        "| by five searches: twice the noise | gap | result |"
     )
-    print("| --- " * 12 + "|")
+    print("| --- " * 13 + "|")
     for name, entry, budget in [CONTESTS[row] for row in rows] or CONTESTS:
         twins = Twins.play(entry, WORKLOADS[name], budget, jobs, trained)
-        with patch("optbench.analysis.verdict.luck.ROUNDING", 0):
+        with patch("optbench.analysis.verdict.pairs.with_luck", lambda gap, *_, **__: gap):
             by_seeds = Twins(twins.plan, twins.jobs).false_winners()
         cells = [name, entry["name"], twins.plan.entries[0].axes, budget]
-        cells += [f"{each:.1%}" for each in (twins.false_winners(), by_seeds)]
+        cells += [f"{each:.1%}" for each in (twins.false_winners(), by_seeds, twins.share_of_luck)]
         cells += _outcome(twins.found(2 * twins.noise), gap_found_four_times_in_five(twins), twins)
         cells += _by_a_search_for_each_seed(entry, WORKLOADS[name], budget, jobs)
         print(f"| {' | '.join(map(str, cells))} |", flush=True)

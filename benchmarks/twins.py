@@ -77,6 +77,13 @@ class Twins:
         return float(np.sqrt(np.mean(np.square(self.gaps))))
 
     @property
+    def share_of_luck(self) -> float:
+        """The share of the noise's square that is the same on all of a job's seeds."""
+        jobs = (survivors(each.pairs[0].differences) for each in self.as_trained)
+        of_seeds = np.mean([np.var(gaps, ddof=1) for gaps in jobs if len(gaps) > 1])
+        return float(1 - of_seeds / self.noise**2)
+
+    @property
     def result(self) -> float:
         """The mean of the metric, over the final runs that did not diverge."""
         rows = (row for each in self.as_trained for row in each.ranking)

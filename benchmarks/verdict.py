@@ -126,7 +126,7 @@ def searched(shape: str, axes: int, budget: int, depth: float, jobs: int) -> Twi
     return Twins.play(entry, DIGITS, budget, jobs, train)
 
 
-SEARCHES = [(1, 8), (1, 16), (2, 8), (2, 24), (3, 8), (3, 16), (3, 32), (5, 32)]
+SEARCHES = [(1, 8), (1, 16), (2, 8), (3, 8), (3, 16), (5, 32)]
 LANDSCAPES = [("bowl", 5), ("bowl", 50), ("cliff", 5), ("cliff", 50)]
 EQUALLY_GOOD = {
     "2 entries": Scenario(),
@@ -167,12 +167,16 @@ def over_seeds(jobs: int = 1000) -> None:
 
 
 def landscapes(jobs: int = 400, *rows: int) -> None:
-    """Each cell has the false winners, and how often twice the noise is found."""
+    """Each cell has the false winners, how often twice the noise is found, and luck's share."""
     titles = [f"{shape} of depth {depth}" for shape, depth in LANDSCAPES]
     print(f"| axes | budget | {' | '.join(titles)} |\n" + "| --- " * 6 + "|")
     for axes, budget in [SEARCHES[row] for row in rows] or SEARCHES:
         pairs = (searched(shape, axes, budget, depth, jobs) for shape, depth in LANDSCAPES)
-        cells = [f"{each.false_winners():.1%}, {each.found(2 * each.noise):.0%}" for each in pairs]
+        cells = [
+            f"{each.false_winners():.1%}, {each.found(2 * each.noise):.0%} "
+            f"({each.share_of_luck:.0%})"
+            for each in pairs
+        ]
         print(f"| {axes} | {budget} | {' | '.join(cells)} |", flush=True)
 
 

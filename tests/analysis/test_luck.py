@@ -1,10 +1,13 @@
 import math
 
+import numpy as np
 import pytest
-from scipy import stats
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks.verdict import searched
 from optbench.analysis.reports import sections
+from optbench.analysis.verdict.statistics import Sample, residual_std
 from tests.analysis.jobs import DIVERGED, QUARTIC, accuracy, compared, loss
 
 RANGE = {"lr": {"uniform": [0.01, 1]}, "weight_decay": {"uniform": [0, 1]}}
@@ -62,12 +65,31 @@ def test_on_a_test_function_the_search_is_the_only_luck(factor, winner):
     assert result.winner == winner
 
 
-def test_on_one_axis_the_luck_is_that_of_rounding_to_the_step_between_the_best_two():
+def test_on_one_axis_without_noise_the_luck_is_half_the_step_between_the_best_two():
     entries = {label: {"lr": {"uniform": [0.01, 1]}} for label in "ab"}
     [result] = compared(entries, on_a_slope(0.2), tune={"budget": 8}).workloads
     best, second, *_ = (each.varied["lr"] for each in result.robustness[0].configurations)
-    of_one = stats.uniform(0, 0.2 * (second - best)).std()
-    assert result.pairs[0].search_luck == pytest.approx(math.hypot(of_one, of_one))
+    assert result.pairs[0].search_luck == pytest.approx(0.2 * (second - best) / 2)
+
+
+def test_what_is_left_of_a_race_is_the_residual_of_a_two_way_analysis_of_variance():
+    table = np.random.default_rng(0).normal(size=(3, 4))
+    design = np.hstack([np.repeat(np.eye(3), 4, axis=0), np.tile(np.eye(4), (3, 1))[:, 1:]])
+    _, [squares], rank, _ = np.linalg.lstsq(design, table.ravel())
+    assert residual_std(table.tolist()) == pytest.approx(math.sqrt(squares / (12 - rank)))
+    assert residual_std([[1, 2]]) is residual_std([[1], [2]]) is residual_std([]) is None
+
+
+@given(st.integers(2, 10), st.floats(0.1, 10), st.floats(0.001, 3))
+def test_luck_never_makes_a_gap_surer(seeds, gap, luck):
+    plain, lucky = Sample(seeds, gap, 1), Sample(seeds, gap, 1, luck)
+    assert lucky.p >= plain.p
+    assert lucky.interval[0] <= plain.interval[0]
+
+
+def test_on_one_axis_twice_the_total_noise_is_found_four_times_in_five():
+    twins = searched("bowl", axes=1, budget=8, depth=5, jobs=100)
+    assert twins.found(2 * twins.noise) > 0.8
 
 
 def test_a_leader_with_one_outstanding_try_beats_a_rival_whose_tries_all_fall_short():

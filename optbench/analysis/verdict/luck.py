@@ -1,20 +1,22 @@
 """How much better or worse another search of the same space and budget might have ended.
 
-A search stops within a step of the best configuration, as a rounded number is within a step of the
-true one. Its finalists show what a step is worth.
+A search can fall short in two ways. Noise can put the wrong finalist first, and the best
+configuration can lie between those tried. The race shows both: how its results vary from seed to
+seed, and how much further apart the finalists lie than that explains.
 """
 
 import math
 from collections.abc import Iterable
 
 from optbench.analysis.verdict.contenders import Contender, Contest
-from optbench.analysis.verdict.scores import mean_of_all, scores, survivors
-from optbench.analysis.verdict.statistics import Sample
+from optbench.analysis.verdict.scores import scores, survivors
+from optbench.analysis.verdict.statistics import Sample, mean, residual_std
 from optbench.results.jobs import JobRun
 from optbench.spec.axes.sampling import size_of
 
-# The standard deviation of an error that is spread evenly over one step.
-ROUNDING = 1 / math.sqrt(12)
+# Both were chosen on simulated and real searches. benchmarks/verdict.py and searches.py check them.
+SHARE_OF_A_STEP = 0.5
+AXES_FOR_A_CLIFF = 2
 MOST_BUDGET_NEEDED = 1024
 
 
@@ -26,33 +28,33 @@ def with_luck(
     A lead is false only where the other's search fell short. One that did can see little of its own
     luck, so the leader's counts too, as far as the other's tries leave room for it.
     """
+    of_a_run = (gap.std or 0) / math.sqrt(2)
 
-    def values(configurations: Iterable[list[JobRun]]) -> list[float]:
+    def table(configurations: Iterable[list[JobRun]]) -> list[list[float]]:
         """In the compared metric: a choice that suits only the validation data is luck too."""
-        means = survivors(mean_of_all(scores(runs, contest.metric)) for runs in configurations)
-        return [math.log(abs(each)) for each in means if each] if of_logs else means
+        rows = (scores(runs, contest.metric) for runs in configurations)
+        sound = [survivors(row) for row in rows if None not in row]
+        return [[math.log(abs(x)) for x in row] for row in sound if all(row)] if of_logs else sound
 
     def room(contender: Contender) -> float:
         if not contender.is_tuned or not contender.entry.axes:
             return 0.0
-        sound = values(contender.comparable.values())
-        better_half = _range(sound[: len(contender.tried) // 2 + 1])
+        better_half = _range(table(contender.comparable.values())[: len(contender.tried) // 2 + 1])
         # With nothing untried, only noise can have misled it.
         return min(better_half, gap.std or 0) if _tried_all(contender) else better_half
 
-    def luck(contender: Contender) -> float:
-        axes, finalists = contender.entry.axes, contender.finalists.values()
-        best = values(finalists)[: axes + 1]
+    def shortfalls(contender: Contender) -> tuple[float, float]:
+        most = min(room(contender), room(other))
+        finalists, axes = table(contender.finalists.values()), contender.entry.axes
+        noise = min(_noise(finalists, of_a_run), most)
+        best = finalists[: axes + 1]
         steps = max(len(best) - 1, 1)
-        step = min(_range(best), room(contender), room(other)) / steps
-        seeds = min(map(len, finalists), default=1)
-        # What noise alone would put between them does not add up over the axes, as a slope does.
-        noise = min(step, (gap.std or 0) / math.sqrt(seeds * steps))
-        slopes = axes + _is_cornered(contender)
-        return ROUNDING * math.hypot(noise, slopes * math.sqrt(step**2 - noise**2))
+        width, by_noise = min(_range(best), most), noise * math.sqrt(2 * steps)
+        step = math.sqrt(max(width - by_noise, 0)) * math.sqrt(width + by_noise) / steps
+        return noise, SHARE_OF_A_STEP * step * (axes + AXES_FOR_A_CLIFF * _is_cornered(contender))
 
-    readings = _readings(leader) + _readings(other)
-    return gap._replace(luck=math.hypot(luck(leader), luck(other)), readings=readings)
+    by_kind = zip(shortfalls(leader), shortfalls(other), strict=True)
+    return gap._replace(luck=math.hypot(*map(mean, by_kind)))
 
 
 def budget_needed(budget: int, luck: float, allowed: float) -> int | None:
@@ -65,7 +67,7 @@ def budget_needed(budget: int, luck: float, allowed: float) -> int | None:
 
 
 def _is_cornered(contender: Contender) -> bool:
-    """Among several axes, the best may lie against a cliff, which is as hard as one more axis.
+    """Among several axes, the best may lie against a cliff, which is hard to follow.
 
     There is one where a try diverged, or the worst had a higher rate than the best.
     """
@@ -77,16 +79,17 @@ def _is_cornered(contender: Contender) -> bool:
     return is_higher or None in scores(worst, contender.selected_on)
 
 
-def _readings(contender: Contender) -> int:
-    """Several axes show two steps, unless further rounds or a cliff drew the finalists together."""
-    entry = contender.entry
-    is_refined_again = entry.search and len(entry.search.rounds) > 2
-    return 1 if entry.axes < 2 or is_refined_again or _is_cornered(contender) else 2
+def _noise(finalists: list[list[float]], of_a_run: float) -> float:
+    """The standard error of a finalist's mean. One that stumbles on a seed would overstate it."""
+    seeds = min(map(len, finalists), default=1)
+    raced = residual_std([row[:seeds] for row in finalists])
+    return (of_a_run if raced is None else min(raced, 2 * of_a_run)) / math.sqrt(seeds)
 
 
-def _range(values: list[float]) -> float:
-    """One value sets no limit."""
-    return max(values) - min(values) if len(values) > 1 else math.inf
+def _range(table: list[list[float]]) -> float:
+    """Of its rows' means. One row sets no limit."""
+    means = list(map(mean, table))
+    return max(means) - min(means) if len(means) > 1 else math.inf
 
 
 def _tried_all(contender: Contender) -> bool:

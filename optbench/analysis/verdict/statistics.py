@@ -15,6 +15,8 @@ ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS_NEEDED = 1000
 HEAVY_TAIL = 5
+# A search's luck is itself an estimate, worth about this many degrees of freedom.
+LUCK_FREEDOM = 10
 
 
 class Sample(NamedTuple):
@@ -24,8 +26,6 @@ class Sample(NamedTuple):
     """Unknown from a single value."""
     luck: float = 0
     """A standard error of the mean that more values would not shrink."""
-    readings: int = 1
-    """How many the luck rests on: its degrees of freedom."""
 
     @property
     def error(self) -> float:
@@ -37,13 +37,13 @@ class Sample(NamedTuple):
         if not self.luck:
             return self.size - 1
         share = (self.luck / self.error) ** 2 if self.luck < math.inf else 1
-        return 1 / (share**2 / self.readings + (1 - share) ** 2 / max(self.size - 1, 1))
+        return 1 / (share**2 / LUCK_FREEDOM + (1 - share) ** 2 / max(self.size - 1, 1))
 
     @property
     def interval(self) -> Interval | None:
         if self.std is None or self.luck == math.inf:
             return None
-        half = float(stdtrit(self.freedom, 1 - ALPHA / 2)) * self.error
+        half = max(float(stdtrit(each.freedom, 1 - ALPHA / 2)) * each.error for each in self._tests)
         return self.mean - half, self.mean + half
 
     @property
@@ -53,11 +53,18 @@ class Sample(NamedTuple):
             return None
         if not self.error:
             return float(not self.mean)
-        return 2 * float(stdtr(self.freedom, -abs(self.mean) / self.error))
+        return max(
+            2 * float(stdtr(each.freedom, -abs(self.mean) / each.error)) for each in self._tests
+        )
+
+    @property
+    def _tests(self) -> list["Sample"]:
+        """A little luck adds more freedom than error, so the seeds alone must agree."""
+        return [self, self._replace(luck=0)] if self.luck and self.std else [self]
 
     def luck_allowed(self, alpha: float) -> float:
         """The most luck beside which this gap is found four times in five, given enough seeds."""
-        freedom = self.readings + self.size - 1
+        freedom = LUCK_FREEDOM + self.size - 1
         error = abs(self.mean) / float(stdtrit(freedom, 1 - alpha / 2) + ndtri(POWER))
         of_seeds = self._replace(luck=0).error
         return error * math.sqrt(1 - min(of_seeds / error, 0.7) ** 2) if error else 0.0
@@ -97,6 +104,15 @@ def counted_sample(differences: Sequence[float], unit: float) -> Sample:
     if found.std is not None and found.std < unit / 100 and any(differences):
         return found._replace(std=unit / math.sqrt(6))
     return found
+
+
+def residual_std(table: Sequence[Sequence[float]]) -> float | None:
+    """What is left of a table's values after its rows' and its columns' means."""
+    values = np.array(table, float)
+    if not values.size or min(values.shape) < 2:
+        return None
+    left = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
+    return math.hypot(*left.flat) / math.sqrt(math.prod(size - 1 for size in values.shape))
 
 
 def is_heavy_tailed(a: Sequence[float], b: Sequence[float]) -> bool:
