@@ -88,9 +88,6 @@ SEARCHES = [
     for name in ("backtracking", "two_way_backtracking")
 ]
 
-UNTUNED = {"Lamb": 3e-3, "Cautious": 3e-4, "Factored": 3e-4}
-"""With the least rate of each."""
-
 
 def _own_model(title: str, workload: dict[str, Any], optimizer: str, least: float = 3e-4) -> Sweep:
     rates = _adam(12, optimizer, least)
@@ -102,6 +99,23 @@ def _beside_adamw(title: str, optimizer: str, least: float = 3e-4) -> Sweep:
     return Sweep(title, DIGITS, rates, ON_CPU, seeds=5, beside_adamw=_adam(12, "adamw"))
 
 
+def _rows_of(
+    file: str, least_rates: dict[str, float], dense: dict[str, Any], cnn: dict[str, Any]
+) -> dict[str, Sweep]:
+    """Each kind of row that times a user's code, for the optimizers and the models of one file."""
+    entries = [entry for name, least in least_rates.items() for entry in _adam(2, name, least)]
+    title, first = f"{file}: {cnn['model']}, 3 optimizers × 2 × 2 seeds", [*least_rates][:1]
+    rows = {f"{file}-cnn": Sweep(title, cnn, entries, ON_CPU, seeds=2)}
+    for kind, workload, epochs in (("cnn", cnn, 5), ("dense", dense, 150)):
+        title, workload = f"{file}: {workload['model']} alone", workload | {"epochs": epochs}
+        rows[f"{file}-{kind}-alone"] = Sweep(title, workload, first, ON_CPU)
+    for name, least in least_rates.items():
+        key = f"{file}-{name.lower()}"
+        rows[key] = _own_model(f"{file}: {dense['model']}, {name}", dense, name, least)
+        rows[f"{key}-mlp"] = _beside_adamw(f"{file}: {name}", name, least)
+    return rows
+
+
 def _on_gpu(title: str, workload: dict[str, Any], optimizer: str, steps: int) -> Sweep:
     """The steps are as many as the tuned baseline should take about 20 s for."""
     workload = workload | {"epochs": None, "steps": steps, "eval_every": steps}
@@ -111,6 +125,7 @@ def _on_gpu(title: str, workload: dict[str, Any], optimizer: str, steps: int) ->
 
 OWN_MLP = DIGITS | {"model": "own_mlp"}
 OWN_CNN = _cifar("own_cnn", 2000, batch_size=64)
+FASHION = {"name": "fashion_mnist", "train_size": 2000, "test_size": 400}
 OWN_TRANSFORMER = _text(64_000, model="own_transformer", batch_size=16, epochs=1)
 OWN_CODE = {
     "own-mlp": _own_model("Own MLP, own Adam", OWN_MLP, "OwnAdam"),
@@ -126,24 +141,24 @@ OWN_CODE = {
         ON_CPU,
         seeds=5,
     ),
-    "own-mlp-alone": Sweep("Own MLP alone", OWN_MLP | {"epochs": 250}, ["OwnAdam"], ALONE),
+    "own-mlp-alone": Sweep("Own MLP alone", OWN_MLP | {"epochs": 250}, ["OwnAdam"], ON_CPU),
     "own-cnn-alone": Sweep("Own CNN alone", OWN_CNN | {"epochs": 5}, ["OwnAdam"], ALONE),
     "own-transformer-alone": Sweep(
         "Own transformer alone", OWN_TRANSFORMER | {"epochs": 4}, ["OwnMuon"], ALONE
     ),
-    "untuned-cnn": Sweep(
-        "Not tuned to: a separable CNN, 3 optimizers × 2 × 2 seeds",
+    **_rows_of(
+        "varied",
+        {"Lamb": 3e-3, "Cautious": 3e-4, "Factored": 3e-4},
+        DIGITS | {"model": "gated_residual"},
         OWN_CNN | {"model": "separable_cnn"},
-        [entry for name, least in UNTUNED.items() for entry in _adam(2, name, least)],
-        ON_CPU,
-        seeds=2,
+    ),
+    **_rows_of(
+        "untuned",
+        {"Yogi": 1e-3, "NovoGrad": 1e-3, "Adan": 1e-3},
+        DIGITS | {"model": "highway"},
+        OWN_CNN | {"model": "se_resnet", "dataset": FASHION},
     ),
 }
-for name, least in UNTUNED.items():
-    OWN_CODE[f"untuned-{name.lower()}"] = _own_model(
-        f"Not tuned to: a gated MLP, {name}", DIGITS | {"model": "gated_residual"}, name, least
-    )
-    OWN_CODE[f"untuned-{name.lower()}-mlp"] = _beside_adamw(f"{name} (not tuned to)", name, least)
 
 
 def _lm(size: str, context: int, steps: int) -> dict[str, Any]:
