@@ -27,7 +27,7 @@ LEAST_NORMALISED = 2**16
 _RESHAPES: dict[Any, Any] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
 _RELUS = F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_
 _MEANS = torch.mean, Tensor.mean
-_OVER_PIXELS = [(kind(dims),) for kind in (tuple, list) for dims in ((2, 3), (-2, -1))]
+_OVER_PIXELS = [kind(dims) for kind in (tuple, list) for dims in ((2, 3), (-2, -1))]
 
 
 class _Made(NamedTuple):
@@ -53,7 +53,8 @@ class ChannelsLast(TorchFunctionMode):
     ) -> Any:
         kwargs, latest, self._latest = kwargs or {}, self._latest, None
         if func is F.conv2d and args and args[0].dim() == 4:
-            return func(args[0].contiguous(memory_format=torch.channels_last), *args[1:], **kwargs)
+            # `contiguous` would leave grey images as they are, and then all that comes of them.
+            return func(args[0].to(memory_format=torch.channels_last), *args[1:], **kwargs)
         if not (args and _is_channels_last(x := args[0])):
             return _in_any_layout(func, args, kwargs)
         before = latest if latest and latest.result is x else _Made(x, x, Layers())
@@ -62,15 +63,16 @@ class ChannelsLast(TorchFunctionMode):
             return self._noted(pixels.through(x, layers), x, layers)
         if func in _RELUS and self._fuses and pixels.suits(x):
             layers = before.layers._replace(relu=True)
-            if layers.norm and not _is_in_place(func, kwargs):
-                return self._noted(pixels.through(before.images, layers), before.images, layers)
-            return self._noted(func(*args, **kwargs), before.images, layers)
+            result = pixels.through(before.images, layers) if layers.norm else func(*args, **kwargs)
+            if layers.norm and _is_in_place(func, kwargs):
+                x.copy_(result)  # Autograd lets no one change a ReLU's result, so two stay equal.
+            return self._noted(result, before.images, layers)
         if func is F.max_pool2d and len(args) == 2 and _pools_quads(*args, **kwargs):
             return pixels.through(before.images, before.layers._replace(pool=True))
         if func is F.adaptive_avg_pool2d and args[1:] in ((1,), ((1, 1),)):
-            return _mean_pixel(x)[..., None, None]
-        if func in _MEANS and not kwargs and args[1:] in _OVER_PIXELS:
-            return _mean_pixel(x)
+            return _mean_over_pixels(x, (2, 3), keepdim=True)
+        if func in _MEANS and (mean := _mean_over_pixels(*args, **kwargs)) is not None:
+            return mean
         if _fills_memory_in_order(func):
             usual = func(x.contiguous(), *args[1:], **kwargs)
             return x.copy_(usual) if _is_in_place(func, kwargs) else usual
@@ -137,9 +139,14 @@ def _in_any_layout(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
     return func(*args, **kwargs)
 
 
-def _mean_pixel(images: Tensor) -> Tensor:
+def _mean_over_pixels(
+    images: Tensor, dim: Any = None, keepdim: bool = False, **others: Any
+) -> Tensor | None:
     """Its gradient is channels-last too. In any other layout, it would slow the layers before."""
-    return images.permute(0, 2, 3, 1).mean((1, 2))
+    if others or dim not in _OVER_PIXELS:
+        return None
+    means = images.permute(0, 2, 3, 1).mean((1, 2))
+    return means[..., None, None] if keepdim else means
 
 
 def _batch_norm(

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch._C import _functorch as functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
@@ -77,7 +78,7 @@ def batched(rows: Tensor) -> Tensor:
 
 
 class _Shortcuts(TorchFunctionMode):
-    """Two functions that nearly every small model uses, and for which vmap's own rules are slow."""
+    """Functions that many small models use, and for which vmap's own rules are slow."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -91,8 +92,12 @@ class _Shortcuts(TorchFunctionMode):
         shortcut = _SHORTCUTS.get(func)
         if shortcut and len(args) > 1 and all(type(x) is Tensor or x is None for x in args):
             rows = [x if x is None else _rows(x, self._width) for x in args]
-            if (result := shortcut(*rows, **kwargs or {})) is not None:
+            with temporarily_clear_interpreter_stack():  # vmap would ask `_Linear` for a rule.
+                result = shortcut(*rows, **kwargs or {})
+            if result is not None:
                 return batched(result)
+        if func is F.batch_norm:  # vmap leaves the runs between the examples and the features.
+            return batched(_rows(func(*args, **kwargs), self._width).contiguous())
         return func(*args, **kwargs or {})
 
 
@@ -105,14 +110,31 @@ def _rows(x: Tensor, width: int) -> Tensor:
 def _linear(x: Tensor, weight: Tensor, b: Tensor | None = None, **others: Any) -> Tensor | None:
     if others or weight.dim() != 3:
         return None
-    rows = x.reshape(len(x), -1, x.shape[-1])
-    if b is None:
-        y = rows @ weight.mT
-    elif weight.shape[1] < NARROW_LAYER:
-        y = affine(rows, weight, b).contiguous()
-    else:
-        y = torch.baddbmm(b[:, None], rows, weight.mT)
+    y: Tensor = _Linear.apply(x.reshape(len(x), -1, x.shape[-1]), weight, b)
     return y.view(*x.shape[:-1], -1)
+
+
+class _Linear(torch.autograd.Function):
+    """Autograd's own gradients would be transposed, and slow whatever they then meet."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        if bias is None:
+            return x @ weight.mT
+        if weight.shape[1] < NARROW_LAYER:
+            return affine(x, weight, bias).contiguous()
+        return torch.baddbmm(bias[:, None], x, weight.mT)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (grad,) = ctx.saved_tensors, grads
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            grad @ weight if for_x else None,
+            grad.mT @ x if for_weight else None,
+            grad.sum(1) if for_bias else None,
+        )
 
 
 def _cross_entropy(scores: Tensor, labels: Tensor, **options: Any) -> Tensor | None:

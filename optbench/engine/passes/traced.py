@@ -7,7 +7,7 @@ import torch
 from optbench.engine.loop import Run
 from optbench.engine.passes.channels_last import arithmetic_for, gains_from_channels_last
 from optbench.engine.passes.lanes import Entries, Graph, Lane, ReplayedPasses
-from optbench.engine.passes.modules import tried, work_of
+from optbench.engine.passes.modules import DENSE_THREADS_FROM, tried, work_of
 from optbench.engine.passes.traces import trace
 from optbench.engine.protocols import Unfit
 from optbench.engine.randomness import PYTHONS_AND_NUMPYS, Purpose
@@ -24,10 +24,11 @@ class TracedPasses(ReplayedPasses):
         first = runs[0]
         if first.device.type != "cpu":
             raise Unfit
-        if not gains_from_channels_last(first) and tried(lambda: work_of(first)) > MOST_WORK:
+        work, has_filters = tried(lambda: work_of(first)), gains_from_channels_last(first)
+        if work > MOST_WORK and not has_filters:
             raise Unfit
         super().__init__(runs)
-        self.gains_from_threads = self.weights.shape[1] * self._feed.batch_size >= THREADS_FROM
+        self.gains_from_threads = work >= (THREADS_FROM if has_filters else DENSE_THREADS_FROM)
         self._arithmetic = arithmetic_for(first)
         self._traced_arithmetic = arithmetic_for(first, fuses=True)
         self._taken: set[Lane] = set()

@@ -19,6 +19,7 @@ from optbench.engine.loop import Run
 from optbench.engine.passes.batches import HeldBatches
 from optbench.engine.passes.ensemble import Ensemble, batched
 from optbench.engine.passes.modules import (
+    DENSE_THREADS_FROM,
     ModulePasses,
     dense,
     log_for,
@@ -36,7 +37,6 @@ from optbench.spec.catalog.optimizers import OPTIMIZERS
 NARROWEST = 3
 # The weights times the positions of one run's step. Above it, arithmetic outweighs Python.
 MOST_WORK = 2**23
-THREADS_FROM = 2**24
 
 Results = tuple[Tensor, dict[str, Any]]
 """A pass's losses, and what it logged."""
@@ -60,7 +60,7 @@ class VmapPasses(ModulePasses):
         if first.is_bf16:
             raise Unfit("vmap cannot compute in bf16")
         super().__init__(runs)
-        self.gains_from_threads = work * len(runs) >= THREADS_FROM
+        self.gains_from_threads = work * len(runs) >= DENSE_THREADS_FROM
         self._groups: list[Group] = []
         self._evaluates_together = not first.spec.keep
 

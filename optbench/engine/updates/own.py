@@ -81,7 +81,8 @@ class OwnUpdate(BaseUpdate):
 
 def _give_gradients(run: Run, grads: Sequence[Tensor]) -> None:
     """New tensors at each pass, since an optimizer may have kept the last ones."""
-    for p, grad in zip(run.params, torch._foreach_mul([*grads], 1), strict=True):
+    copies = map(Tensor.clone, grads) if grads[0].is_cpu else torch._foreach_mul([*grads], 1)
+    for p, grad in zip(run.params, copies, strict=True):
         p.grad = grad if p.is_contiguous() else torch.empty_like(p).copy_(grad)
 
 

@@ -55,7 +55,7 @@ def suits(images: Tensor) -> bool:
         and images.is_cpu
         and images.dtype in (torch.float32, torch.float64)
         and images.numel() > 0
-        and images.shape[1] >= lanes(images.dtype)
+        and images.shape[1] >= lanes(images.dtype) // 2
         and images.is_contiguous(memory_format=torch.channels_last)
     )
 
