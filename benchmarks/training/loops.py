@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, Dataset
 
-from benchmarks.training import plugin, untuned, varied
+from benchmarks.training import plugin, published, untuned, varied
 from benchmarks.training.networks import network
 from optbench.datasets import Data, Folders, Split, load
 from optbench.datasets.corpus import load_corpus
@@ -32,7 +32,8 @@ from optbench.spec.runs import Configuration, ModelWorkload, RunSpec
 Batch = tuple[Tensor, Tensor]
 
 MOST_LOGITS = 2**30
-OWN_CODE = vars(plugin) | vars(varied) | vars(untuned)
+OWN_MODULES = plugin, varied, published, untuned
+OWN_CODE = {name: value for module in OWN_MODULES for name, value in vars(module).items()}
 # A graph would freeze these optimizers' Python, so it holds only their passes.
 NOT_CAPTURABLE = (Backtracking, plugin.OwnAdam)
 

@@ -153,10 +153,16 @@ OWN_CODE = {
         OWN_CNN | {"model": "separable_cnn"},
     ),
     **_rows_of(
-        "untuned",
+        "published",
         {"Yogi": 1e-3, "NovoGrad": 1e-3, "Adan": 1e-3},
         DIGITS | {"model": "highway"},
         OWN_CNN | {"model": "se_resnet", "dataset": FASHION},
+    ),
+    **_rows_of(
+        "untuned",
+        {"MADGRAD": 3e-4, "SM3": 1e-2, "DoG": 0.3},
+        DIGITS | {"model": "row_gru"},
+        OWN_CNN | {"model": "small_densenet"},
     ),
 }
 

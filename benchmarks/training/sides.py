@@ -24,7 +24,7 @@ from benchmarks.training import loops, stacked
 from optbench.spec.runs import RunSpec
 from tests.processes import children_of, memory_bytes
 
-PLUGINS = [Path(__file__).with_name(name) for name in ("plugin.py", "varied.py", "untuned.py")]
+PLUGINS = [Path(module.__file__) for module in loops.OWN_MODULES]
 CORES = len(os.sched_getaffinity(0))
 
 

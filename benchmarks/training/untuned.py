@@ -13,18 +13,19 @@ from torch.optim import Optimizer
 import optbench
 
 
-class Yogi(Optimizer):
-    """Yogi (Zaheer et al., 2018): Adam, with a second moment that changes additively.
+class MADGRAD(Optimizer):
+    """Momentumized, adaptive, dual averaged gradient (Defazio and Jelassi, 2021).
 
-    Sensible rates: 1e-3 to 1e-1.
+    Sensible rates: 1e-4 to 1e-2.
     """
 
-    def __init__(self, params, lr=1e-2, betas=(0.9, 0.999), eps=1e-3, weight_decay=0.0):
-        if lr <= 0.0:
+    def __init__(self, params, lr=1e-3, momentum=0.9, weight_decay=0.0, eps=1e-6):
+        if lr < 0:
             raise ValueError(f"Invalid learning rate: {lr}")
-        super().__init__(
-            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        )
+        if not 0 <= momentum < 1:
+            raise ValueError(f"Invalid momentum: {momentum}")
+        defaults = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "eps": eps}
+        super().__init__(params, defaults)
 
     def step(self, closure=None):
         loss = None
@@ -36,93 +37,50 @@ class Yogi(Optimizer):
                 if p.grad is None:
                     continue
                 grad = p.grad.data
-                if grad.is_sparse:
-                    raise RuntimeError("Yogi does not support sparse gradients")
-
                 state = self.state[p]
+
                 if len(state) == 0:
                     state["step"] = 0
-                    state["exp_avg"] = torch.zeros_like(p.data)
-                    state["exp_avg_sq"] = torch.full_like(p.data, 1e-6)
+                    state["x0"] = p.data.clone()
+                    state["grad_sum"] = torch.zeros_like(p.data)
+                    state["grad_sum_sq"] = torch.zeros_like(p.data)
 
-                exp_avg, exp_avg_sq = state["exp_avg"], state["exp_avg_sq"]
-                beta1, beta2 = group["betas"]
                 state["step"] += 1
-                bias_correction1 = 1 - beta1 ** state["step"]
-                bias_correction2 = 1 - beta2 ** state["step"]
+                lamb = group["lr"] * math.sqrt(state["step"])
 
                 if group["weight_decay"] != 0:
                     grad = grad.add(p.data, alpha=group["weight_decay"])
 
-                exp_avg.mul_(beta1).add_(grad, alpha=1 - beta1)
-                grad_sq = grad * grad
-                exp_avg_sq.addcmul_(torch.sign(exp_avg_sq - grad_sq), grad_sq, value=beta2 - 1)
+                state["grad_sum"].add_(grad, alpha=lamb)
+                state["grad_sum_sq"].addcmul_(grad, grad, value=lamb)
 
-                denom = (exp_avg_sq.sqrt() / math.sqrt(bias_correction2)).add_(group["eps"])
-                p.data.addcdiv_(exp_avg, denom, value=-group["lr"] / bias_correction1)
+                denom = state["grad_sum_sq"].pow(1 / 3).add_(group["eps"])
+                z = state["x0"].addcdiv(state["grad_sum"], denom, value=-1)
+                p.data.mul_(group["momentum"]).add_(z, alpha=1 - group["momentum"])
 
         return loss
 
 
-class NovoGrad(Optimizer):
-    """NovoGrad (Ginsburg et al., 2019): momentum over gradients normalised layer by layer.
+class SM3(Optimizer):
+    """SM3-II with one accumulator for each axis of a tensor (Anil et al., 2019).
 
-    Sensible rates: 1e-3 to 5e-2.
+    Sensible rates: 3e-3 to 3e-1.
     """
 
-    def __init__(self, params, lr=1e-2, beta1=0.95, beta2=0.25, eps=1e-8, weight_decay=1e-3):
-        defaults = {
-            "lr": lr,
-            "beta1": beta1,
-            "beta2": beta2,
-            "eps": eps,
-            "weight_decay": weight_decay,
-        }
-        super().__init__(params, defaults)
+    def __init__(self, params, lr: float = 0.03, momentum: float = 0.9, eps: float = 1e-12):
+        super().__init__(params, {"lr": lr, "momentum": momentum, "eps": eps})
 
-    @torch.no_grad()
-    def step(self):
-        for group in self.param_groups:
-            lr, b1, b2 = group["lr"], group["beta1"], group["beta2"]
-            for w in filter(lambda w: w.grad is not None, group["params"]):
-                s = self.state[w]
-                norm_sq = torch.sum(w.grad**2)
-                s["v"] = b2 * s["v"] + (1 - b2) * norm_sq if "v" in s else norm_sq
-                d = w.grad / (torch.sqrt(s["v"]) + group["eps"]) + group["weight_decay"] * w
-                s["m"] = b1 * s["m"] + d if "m" in s else d
-                w -= lr * s["m"]
+    @staticmethod
+    def _second_moment(accumulators, grad):
+        nu = accumulators[0]
+        for acc in accumulators[1:]:
+            nu = torch.minimum(nu, acc)
+        nu = nu + grad**2
 
-
-def _adan_update(param, grad, m, v, n, previous, *, step, lr, betas, eps, weight_decay):
-    beta1, beta2, beta3 = betas
-    change = grad - previous
-    m.lerp_(grad, 1 - beta1)
-    v.lerp_(change, 1 - beta2)
-    n.lerp_((grad + beta2 * change).square(), 1 - beta3)
-    previous.copy_(grad)
-
-    direction = m / (1 - beta1**step) + beta2 * v / (1 - beta2**step)
-    scale = (n / (1 - beta3**step)).sqrt_().add_(eps)
-    param.sub_(direction / scale, alpha=lr).div_(1 + lr * weight_decay)
-
-
-class Adan(Optimizer):
-    """Adan (Xie et al., 2022): adaptive Nesterov momentum, from differences of gradients.
-
-    Sensible rates: 1e-3 to 3e-2.
-    """
-
-    def __init__(
-        self,
-        params,
-        lr: float = 5e-3,
-        betas: tuple[float, float, float] = (0.98, 0.92, 0.99),
-        eps: float = 1e-8,
-        weight_decay: float = 0.02,
-    ):
-        super().__init__(
-            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        )
+        for axis in range(len(accumulators)):
+            others = [d for d in range(grad.ndim) if d != axis]
+            accumulators[axis] = nu.amax(dim=others, keepdim=True) if others else nu
+        return nu
 
     @torch.no_grad()
     def step(self, closure=None):
@@ -132,95 +90,131 @@ class Adan(Optimizer):
                 loss = closure()
 
         for group in self.param_groups:
-            group["step"] = group.get("step", 0) + 1
-            settings = {key: group[key] for key in ("step", "lr", "betas", "eps", "weight_decay")}
-            for param in group["params"]:
-                if param.grad is None:
+            lr, beta, eps = group["lr"], group["momentum"], group["eps"]
+            for p in group["params"]:
+                if p.grad is None:
                     continue
-                state = self.state[param]
+                state = self.state[p]
                 if not state:
-                    for name in ("m", "v", "n"):
-                        state[name] = torch.zeros_like(param)
-                    state["previous"] = param.grad.clone()
-                _adan_update(param, param.grad, **state, **settings)
+                    state["m"] = torch.zeros_like(p)
+                    state["accumulators"] = [p.new_zeros(()) for _ in range(max(p.ndim, 1))]
+
+                nu = self._second_moment(state["accumulators"], p.grad)
+                update = p.grad / torch.sqrt(nu + eps)
+                state["m"] = beta * state["m"] + (1 - beta) * update
+                p -= lr * state["m"]
 
         return loss
 
 
-class _HighwayLayer(nn.Module):
-    def __init__(self, width):
+class DoG(Optimizer):
+    """Distance over gradients (Ivgi, Hinder and Carmon, 2023). `lr` scales the derived step size.
+
+    Sensible rates: 0.3 to 3.
+    """
+
+    def __init__(self, params, lr=1.0, reps_rel=1e-4, eps=1e-8):
+        super().__init__(params, {"lr": lr})
+        self.eps = eps
+        self.weights = [p for group in self.param_groups for p in group["params"]]
+        self.start = self._flatten(self.weights)
+        self.max_distance = reps_rel * (1 + self.start.norm().item())
+        self.grad_sq_sum = 0.0
+
+    @staticmethod
+    def _flatten(tensors):
+        return torch.cat([t.detach().reshape(-1) for t in tensors])
+
+    @torch.no_grad()
+    def step(self):
+        distance = (self._flatten(self.weights) - self.start).norm().item()
+        self.max_distance = max(self.max_distance, distance)
+        self.grad_sq_sum += sum(
+            p.grad.pow(2).sum().item() for p in self.weights if p.grad is not None
+        )
+        eta = self.max_distance / math.sqrt(self.grad_sq_sum + self.eps)
+
+        for group in self.param_groups:
+            for p in group["params"]:
+                if p.grad is not None:
+                    p.add_(p.grad, alpha=-group["lr"] * eta)
+
+
+class RowReader(nn.Module):
+    """A bidirectional GRU over the rows of an image, pooled with additive attention."""
+
+    def __init__(self, width, classes, dim=32, hidden=40, dropout=0.1):
         super().__init__()
-        self.transform = nn.Linear(width, width)
-        self.gate = nn.Linear(width, width)
-        nn.init.constant_(self.gate.bias, -1.0)
+        self.proj = nn.Linear(width, dim)
+        self.rnn = nn.GRU(dim, hidden, batch_first=True, bidirectional=True)
+        self.score = nn.Sequential(
+            nn.Linear(2 * hidden, dim), nn.Tanh(), nn.Linear(dim, 1, bias=False)
+        )
+        self.norm = nn.LayerNorm(2 * hidden)
+        self.drop = nn.Dropout(dropout)
+        self.fc = nn.Linear(2 * hidden, classes)
 
     def forward(self, x):
-        t = torch.sigmoid(self.gate(x))
-        return t * F.elu(self.transform(x)) + (1 - t) * x
+        rows = x.permute(0, 2, 1, 3).flatten(2)
+        states, _ = self.rnn(F.relu(self.proj(rows)))
+        attention = F.softmax(self.score(states), dim=1)
+        pooled = (attention * states).sum(dim=1)
+        return self.fc(self.drop(self.norm(pooled)))
 
 
-class _HighwayNet(nn.Module):
-    def __init__(self, features, classes, width, depth):
+class DenseLayer(nn.Module):
+    def __init__(self, channels, growth):
         super().__init__()
-        self.fc_in = nn.Linear(features, width)
-        self.bn = nn.BatchNorm1d(width)
-        self.layers = nn.ModuleList(_HighwayLayer(width) for _ in range(depth))
-        self.fc_out = nn.Linear(width, classes)
+        self.bn1 = nn.BatchNorm2d(channels)
+        self.conv1 = nn.Conv2d(channels, 4 * growth, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(4 * growth)
+        self.conv2 = nn.Conv2d(4 * growth, growth, 3, padding=1, bias=False)
 
     def forward(self, x):
-        x = x.view(x.size(0), -1)
-        x = torch.tanh(self.bn(self.fc_in(x)))
-        for layer in self.layers:
-            x = layer(x)
-        return self.fc_out(x)
+        out = self.conv1(F.relu(self.bn1(x)))
+        out = self.conv2(F.relu(self.bn2(out)))
+        return torch.cat([x, out], dim=1)
+
+
+class DenseNet(nn.Module):
+    """A small DenseNet-BC (Huang et al., 2017)."""
+
+    def __init__(self, in_channels, classes, growth=12, depths=(2, 3, 3)):
+        super().__init__()
+        channels = 2 * growth
+        layers = [nn.Conv2d(in_channels, channels, 3, padding=1, bias=False)]
+        for i, depth in enumerate(depths):
+            for _ in range(depth):
+                layers.append(DenseLayer(channels, growth))
+                channels += growth
+            if i < len(depths) - 1:
+                layers += [
+                    nn.BatchNorm2d(channels),
+                    nn.ReLU(inplace=True),
+                    nn.Conv2d(channels, channels // 2, 1, bias=False),
+                    nn.AvgPool2d(2),
+                ]
+                channels //= 2
+        self.features = nn.Sequential(*layers)
+        self.bn = nn.BatchNorm2d(channels)
+        self.classifier = nn.Linear(channels, classes)
+
+        for m in self.modules():
+            if isinstance(m, nn.Conv2d):
+                nn.init.kaiming_normal_(m.weight, nonlinearity="relu")
+
+    def forward(self, x):
+        out = F.relu(self.bn(self.features(x)))
+        out = F.adaptive_avg_pool2d(out, 1)
+        return self.classifier(out.view(out.size(0), -1))
 
 
 @optbench.model
-def highway(data, width: int = 56, depth: int = 3):
-    """A highway network (Srivastava et al., 2015), for `digits`."""
-    return _HighwayNet(math.prod(data.inputs), data.outputs, width, depth)
-
-
-class _BasicBlock(nn.Module):
-    def __init__(self, in_planes, planes, stride):
-        super().__init__()
-        self.conv1 = nn.Conv2d(in_planes, planes, 3, stride=stride, padding=1, bias=False)
-        self.bn1 = nn.BatchNorm2d(planes)
-        self.conv2 = nn.Conv2d(planes, planes, 3, padding=1, bias=False)
-        self.bn2 = nn.BatchNorm2d(planes)
-        self.squeeze = nn.Linear(planes, planes // 4)
-        self.excite = nn.Linear(planes // 4, planes)
-        self.shortcut = nn.Sequential(
-            nn.Conv2d(in_planes, planes, 1, stride=stride, bias=False), nn.BatchNorm2d(planes)
-        )
-
-    def forward(self, x):
-        out = F.relu(self.bn1(self.conv1(x)), inplace=True)
-        out = self.bn2(self.conv2(out))
-        weights = self.excite(F.relu(self.squeeze(out.mean(dim=(2, 3))))).sigmoid()
-        out = out * weights[:, :, None, None]
-        out += self.shortcut(x)
-        return F.relu(out)
-
-
-class _SEResNet(nn.Module):
-    def __init__(self, channels, classes, width):
-        super().__init__()
-        self.stem = nn.Sequential(
-            nn.Conv2d(channels, width, 3, padding=1, bias=False),
-            nn.BatchNorm2d(width),
-            nn.ReLU(inplace=True),
-        )
-        self.layer1 = _BasicBlock(width, 2 * width, stride=2)
-        self.layer2 = _BasicBlock(2 * width, 4 * width, stride=2)
-        self.fc = nn.Linear(4 * width, classes)
-
-    def forward(self, x):
-        x = self.layer2(self.layer1(self.stem(x)))
-        return self.fc(torch.flatten(F.adaptive_avg_pool2d(x, 1), 1))
+def row_gru(data):
+    channels, _, width = data.inputs
+    return RowReader(channels * width, data.outputs)
 
 
 @optbench.model
-def se_resnet(data, width: int = 12):
-    """A small residual network with squeeze-and-excitation (Hu et al., 2018), for 28x28 images."""
-    return _SEResNet(data.inputs[0], data.outputs, width)
+def small_densenet(data):
+    return DenseNet(data.inputs[0], data.outputs)

@@ -16,13 +16,15 @@ from torch.utils.data import TensorDataset
 from optbench.engine.loaders import Loader, Request
 from optbench.engine.order import Order
 from optbench.problems.contract import Problem
-from optbench.problems.examples import Batch, DeviceDataset
+from optbench.problems.examples import Batch, DeviceDataset, Examples
 from optbench.spec.metrics import Split
 from optbench.spec.runs import BatchedWorkload, FunctionWorkload, ProblemWorkload, Workload
 
 KEPT_SPLIT_BYTES = 2**28
 # A model on a data set is evaluated on this many examples at a time, unless it has a `piece`.
 EVALUATED_AT_ONCE = 128
+# And on this many where each has few inputs, so that Python would take most of the time.
+SMALL_EVALUATED_AT_ONCE, FEW_INPUTS = 512, 256
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +71,7 @@ class Feed:
         is_problem = isinstance(workload, ProblemWorkload)
         is_noisy = isinstance(workload, FunctionWorkload) and not workload.is_exact
         self._evaluated_at_once = problem.piece or (
-            self.batch_size if is_problem else EVALUATED_AT_ONCE
+            self.batch_size if is_problem else _evaluated_at_once(self.train)
         )
         self._orders = {seed: self.order([seed]) for seed in seeds}
         self.deterministic = self._orders[seeds[0]].always_the_same and not (is_problem or is_noisy)
@@ -81,7 +83,7 @@ class Feed:
         self._kept_splits: dict[Split, list[Piece]] = {}
 
     def order(self, seeds: Sequence[int]) -> Order:
-        return Order(self._problem.train, self.batch_size, self.steps_per_epoch, seeds)
+        return Order(self.train, self.batch_size, self.steps_per_epoch, seeds)
 
     def pieces(self, seed: int, done: int, whole: bool) -> list[Piece]:
         """The batch of the step that follows `done` steps. `whole` asks for one piece."""
@@ -90,18 +92,18 @@ class Feed:
 
     def shared_pieces(self, seed: int, done: int, whole: bool = False) -> list[Piece]:
         """The same, for a caller that leaves them as they are."""
-        whole = whole and not self._must_split
-        draw = self._orders[seed].draw(done)[:, 0]
-        if not (whole or draw.shape[1] <= (self._problem.piece or draw.shape[1])):
-            return self._split(draw, seed, done)
-        position = 0 if self.deterministic else done
+        position, whole = 0 if self.deterministic else done, whole and not self._must_split
+        rows, variants = self._orders[seed].rows(done)
+        size = rows.shape[0]
+        if not (whole or size <= (self._problem.piece or size)):
+            return self._split(rows, variants, seed, done)
         if self._latest.get(seed, (-1,))[0] != position and not self._take_from_ahead(done):
-            self._latest[seed] = position, self._fetch(draw, seed, done)
-        return [Piece(self._latest[seed][1], draw.shape[1])]
+            self._latest[seed] = position, self._fetch(rows, variants, seed, done)
+        return [Piece(self._latest[seed][1], size)]
 
     def other_batches(self, seed: int, done: int, count: int) -> Iterator[list[Piece]]:
         for place, draw in enumerate(self._orders[seed].other_draws(done, count)):
-            yield self._split(draw[:, 0], seed, done, place)
+            yield self._split(draw[0, 0], draw[1, 0], seed, done, place)
 
     def held_out(self, split: Split) -> Iterator[Piece]:
         for batch, size in self._kept_splits.get(split) or self._read_split(split):
@@ -116,17 +118,18 @@ class Feed:
         """Left to the garbage collector, the readers would take seconds to end."""
         self._ahead, self._next_ahead = None, -1
 
-    def _split(self, draw: Tensor, seed: int, *position: int) -> list[Piece]:
-        parts = draw.split(self._problem.piece or draw.shape[1], dim=1)
+    def _split(self, rows: Tensor, variants: Tensor, seed: int, *position: int) -> list[Piece]:
+        size = self._problem.piece or len(rows)
+        parts = zip(rows.split(size), variants.split(size), strict=True)
         return [
-            Piece(self._fetch(part, seed, *position, place), part.shape[1])
-            for place, part in enumerate(parts)
+            Piece(self._fetch(some, their, seed, *position, place), len(some))
+            for place, (some, their) in enumerate(parts)
         ]
 
-    def _fetch(self, draw: Tensor, seed: int, *position: int) -> Any:
+    def _fetch(self, rows: Tensor, variants: Tensor, seed: int, *position: int) -> Any:
         if isinstance(self.train, DeviceDataset):
-            return self.train.take(*draw.to(self.train.device))
-        return self._moved(self._loader[Request(draw[0].tolist(), seed, position)])
+            return self.train.take(rows, variants)
+        return self._moved(self._loader[Request(rows.tolist(), seed, position)])
 
     def _take_from_ahead(self, done: int) -> bool:
         """Get every seed's batch of this step from other processes, where that pays."""
@@ -147,7 +150,7 @@ class Feed:
         orders = {seed: self.order([seed]) for seed in self._orders}
         for done in range(start, self._steps):
             for seed, order in orders.items():
-                yield Request(order.draw(done)[0, 0].tolist(), seed, (done,))
+                yield Request(order.rows(done)[0].tolist(), seed, (done,))
 
     def _read_split(self, split: Split) -> Iterator[Piece]:
         dataset, size = self._held_out[split], self._evaluated_at_once
@@ -184,6 +187,14 @@ class Feed:
         if type(batch) is Batch:  # by far the commonest, and a tenth of a small step by `tree_map`
             return Batch(batch.inputs.clone(), batch.targets.clone())
         return tree_map(lambda x: x.clone() if isinstance(x, Tensor) else deepcopy(x), batch)
+
+
+def _evaluated_at_once(train: Any) -> int:
+    inputs = train.tensors[0] if isinstance(train, Examples) else None
+    is_small = (
+        inputs is not None and inputs[0].numel() <= FEW_INPUTS and inputs.dtype != torch.int64
+    )
+    return SMALL_EVALUATED_AT_ONCE if is_small else EVALUATED_AT_ONCE
 
 
 def _bytes(batch: Any) -> int:

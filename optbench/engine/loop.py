@@ -22,7 +22,7 @@ from optbench.engine.checkpoints.snapshots import Snapshots
 from optbench.engine.environment import is_out_of_memory
 from optbench.engine.failures import failure_of
 from optbench.engine.feed import Feed, Piece
-from optbench.engine.optimizers.closures import Passes
+from optbench.engine.optimizers.closures import Passes, Start
 from optbench.engine.optimizers.hybrid import Optimizers, RefusedClosure, Stepped
 from optbench.engine.randomness import GlobalGenerators, Purpose
 from optbench.logbook import Logbook
@@ -72,12 +72,14 @@ class Run:
             p.grad = None
         return self._mean_loss(backward=True)
 
-    def update(self, loss: Tensor, passes: Passes | None = None) -> Stepped:
+    def update(
+        self, loss: Tensor, passes: Passes | None = None, start: Start | None = None
+    ) -> Stepped:
         """Step the optimizers. `passes` may stand in for this run's own further ones."""
         self.snapshots  # noqa: B018
         self.generators.seed(Purpose.OPTIMIZER, self._done + 1)
         try:
-            return self.optimizers.step(self._done, loss, passes or self)
+            return self.optimizers.step(self._done, loss, passes or self, start)
         except RefusedClosure as refusal:
             cause = refusal.__cause__
         self._build(takes_closure=False)  # afresh, since its step may have begun before it refused

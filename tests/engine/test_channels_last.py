@@ -49,6 +49,11 @@ def test_each_pixel_gets_the_random_number_that_it_would_get_in_the_usual_layout
         torch.testing.assert_close(drawn(), expected)
 
 
+def test_what_comes_of_grey_images_is_channels_last_too():
+    with ChannelsLast():
+        assert nn.Conv2d(1, 4, 3)(torch.randn(2, 1, 5, 5)).stride(1) == 1
+
+
 class Skip(nn.Module):
     """It uses the norm's result again, after the layers that would be fused with it."""
 
@@ -74,6 +79,7 @@ AFTER = {
     "relu": [nn.ReLU()],
     "relu, pool": [nn.ReLU(), nn.MaxPool2d(2)],
     "relu in place, pool": [nn.ReLU(inplace=True), nn.MaxPool2d(2)],
+    "relu in place": [nn.ReLU(inplace=True), Skip()],
     "pool, relu": [nn.MaxPool2d(2), nn.ReLU()],
     "a skip": [Skip()],
 }

@@ -4,7 +4,6 @@ Done one by one, each would take all the runs' tensors through memory, and most 
 temporaries need never be there at all.
 """
 
-import inspect
 import math
 from array import array
 from collections.abc import Sequence
@@ -15,7 +14,6 @@ from weakref import ref
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from optbench.engine.lockstep.numbers import Varying
 from optbench.engine.lockstep.tensors import Stacked, awaited
@@ -27,6 +25,7 @@ from optbench.kernels.cpu.formulas import (
     REDUCTIONS,
     SHARED,
     Node,
+    accepts,
     kernel_for,
 )
 
@@ -65,11 +64,10 @@ class Backlog:
         self._width = width
         self._clear()
 
-    def add(self, name: str, args: Sequence[Any], options: dict[str, Any], in_place: bool) -> Any:
+    def add(self, name: str, in_place: bool, args: Sequence[Any], options: dict[str, Any]) -> Any:
         """The call's result, or None if it must be made at once."""
-        if not (
-            _is_formula(name, len(args), keywords := tuple(options)) and type(args[0]) is Stacked
-        ):
+        keywords = tuple(options) if options else ()
+        if not (_is_formula(name, len(args), keywords) and type(args[0]) is Stacked):
             return None
         operands = (*args, *options.values()) if options else args
         if len(self._nodes) < MOST_NODES:
@@ -96,6 +94,8 @@ class Backlog:
             table = self._width, size, *self._operands, *[cell.rows.data_ptr() for cell in stored]
             kernel.function(pack(f"qq{self._layout}{len(stored)}q", *table))
             torch._C._increment_version([cell.rows for cell in self._changed])
+        for x in self._seen:
+            x.cell = None
         for x in results:
             x.rows = x.cell.rows.bool() if x.cell.is_truth else x.cell.rows
         self._clear()
@@ -105,7 +105,7 @@ class Backlog:
         is_elementwise = has_truths = False
         for x in operands:
             if type(x) is Stacked:
-                if (cell := x.cell or self._held_cell(x.known_rows)) is None:
+                if (cell := x.cell or self._held_cell(x)) is None:
                     return None
                 is_elementwise |= cell.is_elementwise
                 has_truths |= cell.is_truth
@@ -134,7 +134,8 @@ class Backlog:
         self._results.append(ref(result))
         return result
 
-    def _held_cell(self, rows: Tensor) -> Cell | None:
+    def _held_cell(self, x: Stacked) -> Cell | None:
+        rows = x.known_rows
         address, shape, dtype = rows.data_ptr(), rows.shape, rows.dtype
         if not (rows.is_contiguous() and address and dtype in _LETTERS and rows.is_cpu):
             return None
@@ -149,6 +150,8 @@ class Backlog:
             cell = self._held[address] = Cell(place, is_elementwise, False, rows)
         elif cell.is_elementwise != is_elementwise:
             raise _Unlike
+        x.cell = cell
+        self._seen.append(x)
         return cell
 
     def _number(self, x: Any) -> int | None:
@@ -172,6 +175,7 @@ class Backlog:
         self._operands, self._layout = list[float](), ""
         self._columns: list[array[float]] = []
         self._held: dict[int, Cell] = {}
+        self._seen: list[Stacked] = []
         self._changed: dict[Cell, None] = {}
         self._results: list[ref[Any]] = []
         self._dtype = self._shape = None
@@ -181,11 +185,7 @@ class Backlog:
 def _is_formula(name: str, positional: int, keywords: tuple[str, ...]) -> bool:
     if name in REDUCTIONS:
         return positional == 1 and not keywords
-    try:
-        inspect.signature(FORMULAS[name]).bind(*range(positional), **dict.fromkeys(keywords))
-    except (KeyError, TypeError):
-        return False
-    return True
+    return name in FORMULAS and accepts(FORMULAS[name], positional, keywords)
 
 
 def _takes_truths(name: str, cells: Sequence[Cell], in_place: bool) -> bool:

@@ -84,15 +84,15 @@ def _deferred(name: str, in_place: bool, args: Arguments, options: Options) -> A
         name, args = _POWERS.get(args[1], name), args[:1]
     elif name == "norm":  # `torch.norm` passes on its defaults.
         options = {key: x for key, x in options.items() if (key, x) not in _EUCLIDEAN}
-    return Operations._backlog.add(name, args, options, in_place) if Operations._backlog else None
+    return Operations._backlog.add(name, in_place, args, options) if Operations._backlog else None
 
 
 def _deferring(method: str, name: str, in_place: bool) -> Function:
     """A method of `Stacked` that spares a deferred call its way through torch."""
-    at_once = getattr(Tensor, method)
+    at_once, unwatched = getattr(Tensor, method), torch._C.DisableTorchFunction
 
     def call(*args: Any, **options: Any) -> Any:
-        with torch._C.DisableTorchFunction():
+        with unwatched():
             result = _deferred(name, in_place, args, options)
         return at_once(*args, **options) if result is None else result
 
@@ -172,7 +172,7 @@ def _rows(x: Any) -> Any:
 
 def _memory(x: Any) -> Any:
     """For what needs its shape or its address, and not its numbers."""
-    return x.known_rows if type(x) is Stacked and not x.cell else _rows(x)
+    return x.known_rows if type(x) is Stacked and not (x.cell and x.cell.rows is None) else _rows(x)
 
 
 def _refuse(reason: str, *_: Any) -> Any:

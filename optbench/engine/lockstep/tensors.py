@@ -16,7 +16,7 @@ class Stacked(Tensor):
     known_rows: Tensor
     """Its memory, in which the backlog's changes may still be missing."""
     cell: Any
-    """Its place in the backlog while it has no memory, and otherwise None."""
+    """Its place in the backlog, or None."""
     finish_backlog: ClassVar[Callable[[], None] | None] = None
 
     # Plain attributes here, since autograd never sees these tensors.

@@ -7,7 +7,7 @@ returns the loss, and the optimizer calls `backward()` on that, or probes under 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -30,6 +30,17 @@ class Passes(Protocol):
         """Switch to another batch for each turn, and then back to the step's."""
 
 
+class Start(NamedTuple):
+    """The weights and gradients of a step's own pass, in memory that no optimizer can reach."""
+
+    weights: Sequence[Tensor]
+    grads: Gradients
+
+    @classmethod
+    def of(cls, params: Sequence[Tensor]) -> Self:
+        return cls([p.detach().clone() for p in params], _copies([p.grad for p in params]))
+
+
 class Closure:
     """Made after the step's own pass, which answers a first call at unchanged weights for free."""
 
@@ -39,13 +50,12 @@ class Closure:
         params: Sequence[Tensor],
         loss: Tensor,
         clip: Callable[[], None],
-        is_expected: bool,
+        start: Start | None,
     ) -> None:
         self._passes, self._params, self._loss, self._clip = passes, params, loss, clip
         self.calls = self.forward = self.backward = 0
-        # An optimizer that never calls its closure is spared these copies.
-        self._start = [p.detach().clone() for p in params] if is_expected else None
-        self._grads = _copies([p.grad for p in params]) if is_expected else []
+        self._start = start.weights if start else None
+        self._grads = start.grads if start else []
         self._unread_probes: dict[int, weakref.ref[Tensor]] = {}
         self._lacks_gradients = False
 

@@ -17,7 +17,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 
 from optbench.engine.feed import Feed
 from optbench.engine.optimizers import remarks
-from optbench.engine.optimizers.closures import Closure, Passes
+from optbench.engine.optimizers.closures import Closure, Passes, Start
 from optbench.engine.optimizers.library import applied_rate
 from optbench.engine.optimizers.parts import Context, Member, Part, build, parts_of
 from optbench.engine.optimizers.roles import roles_of
@@ -32,6 +32,7 @@ from optbench.spec.runs import RunSpec
 _HABITS = "takes_closure", "calls_closure", "remarks"
 _STEP_HOOKS = "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"
 _GLOBAL_STEP_HOOKS = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
+_RATES = float, Tensor, Real
 _WRAPPER = Optimizer.profile_hook_step(print).__code__
 
 
@@ -99,9 +100,11 @@ class Optimizers:
         """AutoSGM's averaged weights stay near enough to those that BatchNorm has seen."""
         return self.swaps_weights and not isinstance(self.parts[0], AutoSGM)
 
-    def step(self, done: int, loss: Tensor, passes: Passes) -> Stepped:
+    def step(self, done: int, loss: Tensor, passes: Passes, start: Start | None) -> Stepped:
+        """A `start` that is at hand saves making one."""
+        start = None if self._longest_gradient is not None or self.parts[1:] else start
         return self._step(
-            self.factor(done), lambda place: self._step_with_closure(place, done, loss, passes)
+            self.factor(done), partial(self._step_with_closure, done, loss, passes, start)
         )
 
     def factor(self, done: int) -> float | None:
@@ -172,10 +175,11 @@ class Optimizers:
         vars(self).update(deepcopy(habits))
 
     def _step_with_closure(
-        self, place: int, done: int, loss: Tensor, passes: Passes
+        self, done: int, loss: Tensor, passes: Passes, start: Start | None, place: int
     ) -> tuple[int, int]:
-        part, is_expected = self._planned[place], self.calls_closure or not done
-        closure = Closure(passes, self._params, loss, self._clip, is_expected)
+        # An optimizer that never calls its closure is spared the copies.
+        start = (start or Start.of(self._params)) if self.calls_closure or not done else None
+        part, closure = self._planned[place], Closure(passes, self._params, loss, self._clip, start)
         extras = {"probe": closure, "other_batches": closure.other_batches}
         ours = {name: extras[name] for name in self._arguments[place] if name in extras}
         try:
@@ -186,9 +190,9 @@ class Optimizers:
                 raise RefusedClosure from error
             raise
         self.calls_closure |= closure.calls > 0
-        remark = remarks.probe_without_gradients(part.optimizer)
-        if part.is_plugin and closure.was_wanted_for_gradients and remark not in self.remarks:
-            self.remarks.append(remark)
+        if closure.calls and part.is_plugin and closure.was_wanted_for_gradients:
+            remark = remarks.probe_without_gradients(part.optimizer)
+            self.remarks += [remark] * (remark not in self.remarks)
         return closure.forward, closure.backward
 
     def _hand_over(self, place: int, closure: Callable[[], Tensor], **others: Any) -> object:
@@ -199,11 +203,11 @@ class Optimizers:
         return step(closure() if first == "loss" else closure, **others)
 
     def _rate(self, first: Optimizer, before: dict[str, Any]) -> Any:
-        if isinstance(own := getattr(first, "last_lr", None), Real | Tensor):
+        if isinstance(own := getattr(first, "last_lr", None), _RATES):
             return own
         if not self._planned[0].is_plugin:
             return applied_rate(self._planned[0].optimizer, first, before)
-        return before["lr"] if isinstance(before.get("lr"), Real | Tensor) else math.nan
+        return before["lr"] if isinstance(before.get("lr"), _RATES) else math.nan
 
     def _clip(self) -> None:
         if self._longest_gradient is not None:

@@ -49,9 +49,9 @@ class FlatWeights:
             for layer in self.layers
         ]
 
-    @torch.no_grad()
     def read(self, row: int) -> None:
-        torch._foreach_copy_(self._rows[row], [*self._runs[row].params])
+        with torch._C._AutoDispatchBelowAutograd():  # as `no_grad`, at a tenth of its cost
+            torch._foreach_copy_(self._rows[row], [*self._runs[row].params])
 
     @torch.no_grad()
     def write(self, row: int) -> None:

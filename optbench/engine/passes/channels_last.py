@@ -162,22 +162,16 @@ def _batch_norm(
     if not training:
         assert running_mean is not None
         assert running_var is not None
-        return Norm.of(weight, bias, running_mean[None].clone(), running_var[None], eps, None)
-    mean, variance = pixels.moments(images, 0)
+        return Norm.of_moments(running_mean, running_var, weight, bias, eps)
+    norm = Norm.of_images(images, 0, weight, bias, eps)
     if running_mean is not None and running_var is not None:
         count = images.numel() // images.shape[1]
-        running_mean.lerp_(mean[0], momentum)
-        running_var.lerp_(variance[0] * (count / (count - 1)), momentum)
-    return Norm.of(weight, bias, mean, variance, eps, 0)
+        running_mean.lerp_(norm.table[0, pixels.MEAN], momentum)
+        running_var.lerp_(norm.table[0, pixels.VARIANCE] * (count / (count - 1)), momentum)
+    return norm
 
 
-def _group_norm(
-    images: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
-) -> Norm:
-    return Norm.of(weight, bias, *pixels.moments(images, groups), eps, groups)
-
-
-_NORMS: dict[Any, Callable[..., Norm]] = {F.batch_norm: _batch_norm, F.group_norm: _group_norm}
+_NORMS: dict[Any, Callable[..., Norm]] = {F.batch_norm: _batch_norm, F.group_norm: Norm.of_images}
 
 
 def _is_in_place(func: Callable[..., Any], kwargs: dict[str, Any]) -> bool:

@@ -110,7 +110,7 @@ def _rows(x: Tensor, width: int) -> Tensor:
 def _linear(x: Tensor, weight: Tensor, b: Tensor | None = None, **others: Any) -> Tensor | None:
     if others or weight.dim() != 3:
         return None
-    y: Tensor = _Linear.apply(x.reshape(len(x), -1, x.shape[-1]), weight, b)
+    y: Tensor = _Linear.apply(x.reshape(len(x), -1, x.shape[-1]), weight, b)  # type: ignore[no-untyped-call]
     return y.view(*x.shape[:-1], -1)
 
 

@@ -43,14 +43,14 @@ class Graph(NamedTuple):
 class Lane:
     """A copy of the run's module with parameters of its own, and the run's own buffers.
 
-    Views of the stack's weights would be misaligned, which rules out the fastest kernels.
+    Views of the stack's weights are misaligned, which on a GPU rules out the fastest kernels.
     """
 
     def __init__(self, run: Run, weights: list[Tensor], grads: list[Tensor], loss: Tensor) -> None:
         self.run, self._weights, self._grads, self._loss = run, weights, grads, loss
         trained = {*map(id, run.params)}
         held = [x for x in PythonState(run.model, None).tensors if id(x) not in trained]
-        self._params = [nn.Parameter(p.detach().clone()) for p in run.params]
+        self._params = [nn.Parameter(x if x.is_cpu else x.clone()) for x in weights]
         memo = {id(x): x for x in held} | dict(zip(map(id, run.params), self._params, strict=True))
         self.stand_in = run.stand_in(deepcopy(run.model, memo))
         self.changeable = [x for x in held if not isinstance(x, nn.Parameter)]
@@ -58,8 +58,9 @@ class Lane:
         """By the id of the held batch that each reads."""
 
     def one_pass(self, pieces: list[Piece]) -> Entries:
-        with torch.no_grad():
-            torch._foreach_copy_([*self._params], self._weights)
+        if not self._loss.is_cpu:
+            with torch.no_grad():
+                torch._foreach_copy_([*self._params], self._weights)
         if self.run.spec.workload.plugins:  # which may change their batch in place
             pieces = tree_map_only(Tensor, torch.clone, pieces)
         with (notepad := Notepad()), torch.enable_grad():

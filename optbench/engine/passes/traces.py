@@ -1,14 +1,13 @@
 """A CPU's CUDA graph: the kernels that a function calls, to be called again without its Python.
 
 Modules, autograd and vmap all end in calls to torch's kernels, and on a small model they take
-longer than those do. A trace notes the calls, drops the ones that nothing needs, and writes the
-rest out as one flat function.
+longer than those do. A trace notes the calls, and `flat_code` makes one function of them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -17,7 +16,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from optbench.engine.passes.flat_code import Call, Layout, Variable, View, written_out
 from optbench.engine.protocols import Unfit
+from optbench.kernels.cpu.launch import Launch, tracer
 from optbench.kernels.cpu.substitutes import substitute_for
 
 Result = TypeVar("Result")
@@ -25,7 +26,7 @@ Result = TypeVar("Result")
 aten = torch.ops.aten
 READS_BACK = "it reads a tensor's value into Python"
 # Others may read a tensor's values to choose a shape, and not say so.
-KNOWN_LIBRARIES = "aten", "mkldnn", "optbench", "profiler"
+KNOWN_LIBRARIES = "aten", "mkldnn", "profiler"
 _GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 _CHANGE_MEMORY = aten.resize_, aten.resize_as_, aten.set_
 
@@ -42,12 +43,15 @@ def trace(function: Callable[[], Result]) -> tuple[Trace, Result]:
     The result may hold those in lists, tuples and dicts.
     """
     recorder = _Recorder()
-    with refusing_unseen_access(), recorder:
-        result = function()
+    token = tracer.set(recorder.note_launch)
+    try:
+        with refusing_unseen_access(), recorder:
+            result = function()
+    finally:
+        tracer.reset(token)
     for x in _tensors(result):
         recorder.keep(x)
-    calls = _needed(recorder.calls)
-    return Trace(_written_out(calls, recorder.constants), recorder.draws), result
+    return Trace(written_out(recorder.calls), recorder.draws), result
 
 
 class _Watcher(TorchDispatchMode):
@@ -77,32 +81,14 @@ class Writes(_Watcher):
         return func(*args, **kwargs or {})
 
 
-@dataclass
-class _Call:
-    """One line of the flat function. A variable is a piece of memory that an earlier line made."""
-
-    text: str = ""
-    reads: set[str] = field(default_factory=set)
-    changes: set[str] = field(default_factory=set)
-    """The variables that it makes or writes into."""
-    has_effect: bool = False
-
-
-class _Variable(NamedTuple):
-    name: str
-    dtype: torch.dtype
-    layout: tuple[Any, ...]
-
-
 class _Recorder(_Watcher):
     """Tensors are told apart by their memory, so any chain of views is at most one call."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[_Call] = []
-        self.constants: dict[str, Any] = {}
-        self.draws = False
-        self._variables = WeakKeyDictionary[torch.UntypedStorage, _Variable]()
+        self.calls: list[Call] = []
+        self.draws, self._numbers = False, count()
+        self._variables = WeakKeyDictionary[torch.UntypedStorage, Variable]()
         self._generator_state = torch.get_rng_state()
 
     def __torch_dispatch__(
@@ -115,60 +101,62 @@ class _Recorder(_Watcher):
             return func(*args, **kwargs)
         if func is aten.lift_fresh.default:  # `torch.tensor(...)`, which may be changed in place
             func = aten.clone.default
-        call = _Call()
-        arguments = [self._text(x, call) for x in args]
-        arguments += [f"{name}={self._text(x, call)}" for name, x in kwargs.items()]
-        for x in _written_by(func, args, kwargs):
-            variable = self._variables.get(x.untyped_storage())
-            call.changes |= {variable.name} if variable else set()
-            call.has_effect |= not variable
-        kernel = substitute_for(func, args, kwargs) or func.op
+        given = {_memory_of(x) for x in _tensors([args, kwargs])}
+        if substitute := substitute_for(func, args, kwargs):
+            launch, operands = substitute
+            launch()
+            self._made(operands[0], given)
+            self.note_launch(launch, operands, 1)
+            return operands[0]
+        call = self._call(func.op, args, _written_by(func, args, kwargs))
+        call.kwargs = {name: self._operand(x, call) for name, x in kwargs.items()}
         may_draw = torch.Tag.nondeterministic_seeded in func.tags
         with self._drawing(call) if may_draw else nullcontext():
-            result = kernel(*args, **kwargs)
-        given = {x.untyped_storage() for x in _tensors([args, kwargs])}
-        names = self._names(result, given, call)
-        call.text = f"{names} = {self._constant(kernel)}({', '.join(arguments)})"
-        self.calls.append(call)
+            result = func(*args, **kwargs)
+        call.results = self._made(result, given)
+        call.changes.update(_variables_in(call.results))
         return result
 
-    def keep(self, x: Tensor) -> None:
-        call = _Call(has_effect=True)
-        call.text = f"{self._constant(x.detach())}.copy_({self._text(x, call)})"
-        self.calls.append(call)
+    def note_launch(self, launch: Launch, operands: Sequence[Tensor], results: int) -> None:
+        launch.let_go()
+        self._call(launch, operands, operands[:results])
 
-    def _text(self, x: Any, call: _Call) -> str:
+    def keep(self, x: Tensor) -> None:
+        self._call(x.detach().copy_, [x], []).has_effect = True
+
+    def _call(self, kernel: Any, args: Sequence[Any], written: Iterable[Tensor]) -> Call:
+        changed = [self._variables.get(_memory_of(x)) for x in written]
+        call = Call(kernel, changes={*filter(None, changed)}, has_effect=None in changed)
+        call.args = [self._operand(x, call) for x in args]
+        self.calls.append(call)
+        return call
+
+    def _operand(self, x: Any, call: Call) -> Any:
         if type(x) in (list, tuple) and any(isinstance(each, Tensor) for each in x):
-            return f"[{', '.join(self._text(each, call) for each in x)}]"
+            return [self._operand(each, call) for each in x]
         if isinstance(x, torch.Generator):
             raise Unfit("its pass draws from a generator of its own")
         if not isinstance(x, Tensor):
-            return self._constant(x)
+            return x
         if (variable := self._variables.get(_memory_of(x))) is None:
-            return self._constant(x.detach())
+            return x.detach()
         if x.dtype != variable.dtype or x.is_conj() or x.is_neg():
             raise Unfit("its pass views a tensor as another type")
-        call.reads.add(variable.name)
-        is_whole = (layout := _layout(x)) == variable.layout
-        return variable.name if is_whole else f"{variable.name}.as_strided{layout}"
+        call.reads.add(variable)
+        return View(variable, _layout(x))
 
-    def _names(self, result: Any, given: set[torch.UntypedStorage], call: _Call) -> str:
-        """What to assign it to."""
+    def _made(self, result: Any, given: set[torch.UntypedStorage]) -> Any:
+        """The result, with a variable for each new tensor and None for anything else."""
         if type(result) in (list, tuple):
-            return f"[{', '.join(self._names(each, given, call) for each in result)}]"
+            return [self._made(each, given) for each in result]
         if not isinstance(result, Tensor) or (memory := _memory_of(result)) in given:
-            return "_"
-        name = f"v{len(self.calls)}_{len(call.changes)}"
-        self._variables[memory] = _Variable(name, result.dtype, _layout(result))
-        call.changes.add(name)
-        return name
-
-    def _constant(self, x: Any) -> str:
-        self.constants[name := f"c{len(self.constants)}"] = x
-        return name
+            return None
+        name = f"v{next(self._numbers)}"
+        self._variables[memory] = Variable(name, result.dtype, _layout(result), memory.nbytes())
+        return self._variables[memory]
 
     @contextmanager
-    def _drawing(self, call: _Call) -> Iterator[None]:
+    def _drawing(self, call: Call) -> Iterator[None]:
         if not torch.get_rng_state().equal(self._generator_state):
             raise Unfit("its pass seeds torch's generator")
         yield
@@ -208,31 +196,6 @@ def refusing_unseen_access() -> Iterator[None]:
             delattr(Tensor, name)
 
 
-def _needed(calls: Sequence[_Call]) -> list[tuple[_Call, set[str]]]:
-    """Each with the variables that no later one reads."""
-    needed, read_later = [], set[str]()
-    for call in reversed(calls):
-        if call.has_effect or call.changes & read_later:
-            needed.append((call, (call.reads | call.changes) - read_later))
-            read_later |= call.reads
-    return needed[::-1]
-
-
-def _written_out(
-    calls: Sequence[tuple[_Call, set[str]]], constants: dict[str, Any]
-) -> Callable[[], None]:
-    lines = ["def replay():", " with grad_mode(), without_autograd():", "  pass"]
-    lines += [f"  {call.text}; {' = '.join(['_', *spent])} = None" for call, spent in calls]
-    # oneDNN's recurrent layers keep what their backward half needs only in grad mode.
-    scope = {
-        "grad_mode": torch.enable_grad,
-        "without_autograd": torch._C._AutoDispatchBelowAutograd,
-    }
-    exec("\n".join(lines), scope := scope | constants)
-    replay: Any = scope.pop("replay")
-    return replay  # type: ignore[no-any-return]
-
-
 def _written_by(func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Tensor]:
     return _tensors(
         [args[at] if at < len(args) else kwargs.get(name) for at, name in _written(func)]
@@ -249,6 +212,11 @@ def _written(func: OpOverload) -> list[tuple[int, str]]:
     ]
 
 
+def _variables_in(results: Any) -> Iterator[Variable]:
+    for each in results if type(results) is list else [results]:
+        yield from _variables_in(each) if type(each) is list else filter(None, [each])
+
+
 def _is_plain(x: Tensor) -> bool:
     return type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided and not x.is_nested
 
@@ -259,8 +227,8 @@ def _memory_of(x: Tensor) -> torch.UntypedStorage:
     return x.untyped_storage()
 
 
-def _layout(x: Tensor) -> tuple[Any, ...]:
-    return tuple(x.shape), x.stride(), x.storage_offset()
+def _layout(x: Tensor) -> Layout:
+    return Layout(tuple(x.shape), x.stride(), int(x.storage_offset()))
 
 
 def _tensors(x: Any) -> Iterator[Tensor]:

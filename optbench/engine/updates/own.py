@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from optbench.engine.loop import Run
+from optbench.engine.optimizers.closures import Start
 from optbench.engine.optimizers.hybrid import Stepped
 from optbench.engine.protocols import Logged, Objective, Searchable, Step, Unfit
 from optbench.engine.updates.armijo import ending_of
 from optbench.engine.updates.base import BaseUpdate
 from optbench.optim import AutoSGM
+
+_IDLE = Stepped(0.0)
 
 
 class OwnUpdate(BaseUpdate):
@@ -21,7 +25,10 @@ class OwnUpdate(BaseUpdate):
     def __init__(self, runs: Sequence[Run], objective: Objective) -> None:
         super().__init__(objective)
         self._runs = dict(enumerate(runs))
-        self._grads = [*zip(*(x.unbind() for x in objective.views(objective.grads)), strict=True)]
+        self._weights, self._grads = (
+            [*zip(*(x.unbind() for x in objective.views(flat)), strict=True)]
+            for flat in (objective.weights, objective.grads)
+        )
         self._done = 0
         self._touched: list[Run] = []
         """The runs whose own code has run since the last step began."""
@@ -64,8 +71,12 @@ class OwnUpdate(BaseUpdate):
             with run.guarded():
                 run.begin_step(self._done)
                 _give_gradients(run, grads := self._grads[row])
-                passes = RowPasses(self._searchable, row, run, grads) if self._searchable else None
-                stepped[row] = run.update(loss[row].clone(), passes)
+                if self._searchable:  # Its further passes overwrite the weights and gradients.
+                    passes = RowPasses(self._searchable, row, run, grads)
+                    stepped[row] = run.update(loss[row].clone(), passes)
+                else:
+                    start = Start(self._weights[row], grads)
+                    stepped[row] = run.update(loss[row].clone(), start=start)
                 self._objective.read(row)
         return stepped
 
@@ -109,21 +120,28 @@ class RowPasses:
 def step_of(stepped: Mapping[int, Stepped], live: Mapping[int, Run], like: Tensor) -> Step:
     """What some runs' own optimizers did, as columns that are as wide as `like`."""
     stopped = {row: run.failure for row, run in live.items() if run.failure}
-    table = [Stepped(0.0)] * len(like)
-    skipped = [0] * len(like)
+    table, skipped = [_IDLE] * like.shape[0], [0] * like.shape[0]
     for row, each in stepped.items():
         table[row] = each
+        if each.stop_reason is None:
+            continue
         if ending := ending_of(each.stop_reason, live[row].feed.deterministic):
             stopped[row] = ending
-        skipped[row] = each.stop_reason is not None and not ending
+        skipped[row] = not ending
     rates, trials, forward, backward, _ = zip(*table, strict=True)
-    step = Step(like.new_tensor([*map(float, rates)]), stopped=stopped)
+    step = Step(_column(tuple(map(float, rates)), like.dtype, like.device), stopped=stopped)
     if any(count is not None for count in trials):
         step.trials = like.new_tensor([count or 0 for count in trials])
         step.skipped = like.new_tensor(skipped)
     if any(forward) or any(backward) or step.trials is not None:
         step.forward, step.backward = like.new_tensor([forward, backward])
     return step
+
+
+@lru_cache(1)
+def _column(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Without a schedule, each step has the rates of the last."""
+    return torch.tensor(values, dtype=dtype, device=device)
 
 
 def layer_rates_of(runs: Mapping[int, Run]) -> Iterator[Logged]:

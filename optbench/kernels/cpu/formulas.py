@@ -4,8 +4,9 @@ Each run's numbers go through the whole list while they are in registers. A sum 
 before what uses it, so the elements are gone through once more for it, and once to store.
 """
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -75,6 +76,23 @@ FORMULAS: dict[str, Callable[..., Vector]] = COMPARISONS | {
     "zeros_like": lambda x: x.full(0),
     "ones_like": lambda x: x.full(1),
 }
+
+
+@cache
+def accepts(formula: Callable[..., Vector], positional: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(formula).bind(*range(positional), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def applied(
+    formula: Callable[..., Vector], values: Sequence[Vector], keywords: Sequence[str]
+) -> Vector:
+    """The last of the values are those of the keywords."""
+    split = len(values) - len(keywords)
+    return formula(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
 
 
 class Reduction(NamedTuple):
@@ -176,9 +194,7 @@ class _Writer:
             else:
                 keywords, *places = call
                 values = [self._value(at, known, first, lanes) for at in places]
-                split = len(values) - len(keywords)
-                options = dict(zip(keywords, values[split:], strict=True))
-                known[place] = FORMULAS[name](*values[:split], **options)
+                known[place] = applied(FORMULAS[name], values, keywords)
         return known[place]
 
     def _elements(self, run: ir.Value) -> Iterator[tuple[ir.Value, int]]:

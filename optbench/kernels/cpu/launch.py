@@ -3,7 +3,8 @@
 import ctypes
 import platform
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import cache, lru_cache, partial
 from itertools import count, islice
 from typing import Any, NamedTuple
@@ -30,9 +31,6 @@ class Operand(NamedTuple):
     columns_sharing: Any
     row_stride: Any
     column_stride: Any
-
-
-_ADDRESSES = slice(len(HEADER), None, len(Operand._fields))
 
 
 class Compiled(NamedTuple):
@@ -86,24 +84,39 @@ class Launch:
             table.extend(Operand(tensor.data_ptr(), *sharing, *strides[:2]))
             layouts.append((tensor.dtype, shape[2:], strides[2:]))
         self._function, engine = _for_layouts(kernel, processor(), *layouts, **constants)
-        self._table, self._address = table, ctypes.c_void_p(table.buffer_info()[0])
+        self.table, self._address = table, ctypes.c_void_p(table.buffer_info()[0])
         self._engine, self._tensors = engine, tensors
 
     def let_go(self) -> None:
-        """Of its tensors. From then on it may only be called `on` others."""
+        """Of its tensors. Put the addresses of others like them in its `table` before a call."""
         self._tensors = ()
 
-    def on(self, *tensors: Tensor) -> None:
-        """Call it on tensors that are laid out as those that it was made for."""
-        self._table[_ADDRESSES] = array("q", [x.data_ptr() for x in tensors])
-        self()
+    @property
+    def address_places(self) -> range:
+        return range(len(HEADER), len(self.table), len(Operand._fields))
+
+    @property
+    def quickest_call(self) -> Callable[[], None]:
+        """Valid while the launch lives."""
+        return self if self.table[COUNT] > 1 else partial(self._function, self._address)
 
     def __call__(self) -> None:
         threads = torch.get_num_threads()
-        if threads > 1 and self._table[COUNT] > 1 and (openmp := _torchs_threads()):
+        if threads > 1 and self.table[COUNT] > 1 and (openmp := _torchs_threads()):
             openmp.GOMP_parallel(self._function, self._address, threads, 0)
         else:
             self._function(self._address)
+
+
+tracer: ContextVar[Callable[[Launch, Sequence[Tensor], int], None]] = ContextVar("tracer")
+"""Hears of each `run`, which none of torch's modes would."""
+
+
+def run(kernel: Kernel, *tensors: Tensor, results: int = 1, **constants: Any) -> None:
+    """Launch it once. It writes into no tensors but the first few, its `results`."""
+    (launch := Launch(kernel, *tensors, **constants))()
+    if hear := tracer.get(None):
+        hear(launch, tensors, results)
 
 
 @cache

@@ -4,41 +4,62 @@ torch takes each of them through memory on its own, and its pooling writes an in
 number. Here any of the three are one kernel, and the backward half works them out again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from optbench.kernels.cpu.launch import Launch, lanes
-from optbench.kernels.cpu.operators import operator
+from optbench.kernels.cpu.launch import lanes, run
 from optbench.kernels.cpu.vectors import Array, Place, Program, Tile, Vector
+
+MEAN, SLOPE, BIAS, SCALE, VARIANCE = range(5)
 
 
 class Norm(NamedTuple):
-    """`weight * (x - mean) * scale + bias`. The moments are [images or 1, channels]."""
+    """`weight * (x - mean) * scale + bias`."""
 
     weight: Tensor
     bias: Tensor
-    mean: Tensor
-    scale: Tensor
+    table: Tensor
+    """[images or 1, 5, channels], whose rows are named above."""
     groups: int | None
-    """What the moments are of, as `moments` takes it. None where they are constants."""
+    """What the moments are of: each image's groups of channels; with 0, the batch's channels; and
+    with None, they are constants."""
 
     @classmethod
-    def of(
+    def of_images(
+        cls, images: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+    ) -> Self:
+        count, channels = images.shape[:2]
+        weight, bias = _or_defaults(weight, bias, images)
+        own, table = images.new_empty(count, 2, channels), images.new_empty(count, 5, channels)
+        run(_moments_kernel, own[:, None], _cells(images.detach(), pool=False))
+        given = (x.detach().expand(count, 1, -1) for x in (weight, bias))
+        run(_table_kernel, *(_sets(x, groups) for x in (table, own, *given)), eps=eps)
+        return cls(weight, bias, table, groups)
+
+    @classmethod
+    def of_moments(
         cls,
-        weight: Tensor | None,
-        bias: Tensor | None,
         mean: Tensor,
         variance: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
         eps: float,
-        groups: int | None,
     ) -> Self:
-        weight = torch.ones_like(mean[0]) if weight is None else weight
-        bias = torch.zeros_like(mean[0]) if bias is None else bias
-        return cls(weight, bias, mean, (variance + eps).rsqrt(), groups)
+        weight, bias = _or_defaults(weight, bias, mean[None])
+        scale = (variance + eps).rsqrt()
+        table = torch.stack([mean, weight.detach() * scale, bias.detach(), scale, variance])
+        return cls(weight, bias, table[None], None)
+
+
+def _or_defaults(weight: Tensor | None, bias: Tensor | None, like: Tensor) -> tuple[Tensor, Tensor]:
+    return (
+        like.new_ones(like.shape[1]) if weight is None else weight,
+        like.new_zeros(like.shape[1]) if bias is None else bias,
+    )
 
 
 class Layers(NamedTuple):
@@ -60,17 +81,10 @@ def suits(images: Tensor) -> bool:
     )
 
 
-def moments(images: Tensor, groups: int) -> tuple[Tensor, Tensor]:
-    """The mean and variance of each image's groups of channels; with 0, of the batch's channels."""
-    means, variances = _image_moments(images.detach())
-    mean = _pooled(means, groups)
-    return mean, _pooled(variances + (means - mean).square(), groups)
-
-
 def through(images: Tensor, layers: Layers) -> Tensor:
     if not (norm := layers.norm):
-        zero = images.new_zeros(1, images.shape[1])
-        norm = Norm.of(None, None, zero, zero, 1, None)
+        zero = images.new_zeros(images.shape[1])
+        norm = Norm.of_moments(zero, zero, None, None, eps=1)
     result: Tensor = _Layers.apply(images, norm.weight, norm.bias, layers._replace(norm=norm))
     return result
 
@@ -78,77 +92,43 @@ def through(images: Tensor, layers: Layers) -> Tensor:
 class _Layers(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor, layers: Layers) -> Tensor:
-        assert layers.norm
-        mean, slope = layers.norm.mean, weight * layers.norm.scale
-        line = torch.stack([mean, slope, bias.expand_as(mean)], dim=1)
-        ctx.save_for_backward(images, weight, line)
+        (norm, relu, pool), (count, channels, height, width) = layers, images.shape
+        assert norm
+        ctx.save_for_backward(images, weight)
         ctx.layers = layers
-        return _forward(images, line, layers.relu, layers.pool)
+        shape = count, channels, height >> pool, width >> pool
+        result = torch.empty(shape, dtype=images.dtype, memory_format=torch.channels_last)
+        operands = _cells(images, pool), norm.table[:, None]
+        run(_forward_kernel, _cells(result, False), *operands, relu=relu)
+        return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("it differentiates a norm or a pooling twice")
-        (images, weight, line), (norm, *kinds) = ctx.saved_tensors, ctx.layers
+        (images, weight), (norm, relu, pool) = ctx.saved_tensors, ctx.layers
+        count, channels, height, width = images.shape
         grad = grads[0].contiguous(memory_format=torch.channels_last)
-        weight_grad = bias_grad = pull = None
+        operands = [_cells(images, pool), norm.table[:, None], _cells(grad, False)]
+        weight_grad = bias_grad = None
         if norm.groups is not None or any(ctx.needs_input_grad[1:]):
-            total, product = _sums(images, line, grad, *kinds)
-            product = product * norm.scale
-            weight_grad, bias_grad = product.sum(0), total.sum(0)
+            sums = images.new_empty(count, 2, channels)
+            run(_sums_kernel, sums[:, None], *operands, relu=relu)
+            bias_grad, weight_grad = sums.flatten(1).sum(0).view(2, -1)
         if norm.groups is not None:  # The moments move with each pixel.
-            share = norm.scale / -(images.shape[2] * images.shape[3])
-            level, tilt = (_pooled(weight * x, norm.groups) * share for x in (total, product))
-            pull = torch.stack([level, tilt * norm.scale], dim=1)
-        return _backward(images, line, grad, pull, *kinds), weight_grad, bias_grad, None
+            tables = (pull := torch.empty_like(sums)), sums, norm.table, weight.expand(count, 1, -1)
+            run(_pull_kernel, *(_sets(x, norm.groups) for x in tables), pixels=height * width)
+            operands.append(pull[:, None])
+        result = torch.empty_like(images, memory_format=torch.channels_last)
+        run(_backward_kernel, _cells(result, pool), *operands, relu=relu)
+        return result, weight_grad, bias_grad, None
 
 
-def _pooled(values: Tensor, groups: int) -> Tensor:
-    """Means of [images, channels], with a column for each channel."""
-    if not groups:
-        return values.mean(0, keepdim=True)
-    grouped = values.view(len(values), groups, -1)
-    return grouped.mean(2, keepdim=True).expand_as(grouped).flatten(1)
-
-
-@operator
-def _image_moments(images: Tensor) -> tuple[Tensor, Tensor]:
-    means, variances = (images.new_empty(images.shape[:2]) for _ in range(2))
-    Launch(_moments_kernel, means[:, None], variances[:, None], _cells(images, pool=False))()
-    return means, variances
-
-
-@operator
-def _forward(images: Tensor, line: Tensor, relu: bool, pool: bool) -> Tensor:
-    """`line` is [images or 1, 3, channels]: a centre, a slope and a bias."""
-    count, channels, height, width = images.shape
-    shape = count, channels, height >> pool, width >> pool
-    result = torch.empty(shape, dtype=images.dtype, memory_format=torch.channels_last)
-    Launch(_forward_kernel, _cells(result, False), _cells(images, pool), line[:, None], relu=relu)()
-    return result
-
-
-@operator
-def _sums(
-    images: Tensor, line: Tensor, grad: Tensor, relu: bool, pool: bool
-) -> tuple[Tensor, Tensor]:
-    """For each image and channel: of the norm's gradient, and of that times the centred pixel."""
-    total, product = (images.new_empty(images.shape[:2]) for _ in range(2))
-    operands = _cells(images, pool), line[:, None], _cells(grad, False)
-    Launch(_sums_kernel, total[:, None], product[:, None], *operands, relu=relu)()
-    return total, product
-
-
-@operator
-def _backward(
-    images: Tensor, line: Tensor, grad: Tensor, pull: Tensor | None, relu: bool, pool: bool
-) -> Tensor:
-    """`pull` is [images or 1, 2, channels]: a level and a tilt for every pixel's gradient."""
-    result = torch.empty_like(images, memory_format=torch.channels_last)
-    operands = [_cells(images, pool), line[:, None], _cells(grad, False)]
-    operands += [] if pull is None else [pull[:, None]]
-    Launch(_backward_kernel, _cells(result, pool), *operands, relu=relu)()
-    return result
+def _sets(table: Tensor, groups: int) -> Tensor:
+    """[images, rows, channels] as [sets, sets, members, rows]. A set's members share moments."""
+    if groups:
+        return table.unflatten(2, (groups, -1)).permute(0, 2, 3, 1)
+    return table.permute(2, 0, 1)[None]
 
 
 def _cells(images: Tensor, pool: bool) -> Tensor:
@@ -158,31 +138,60 @@ def _cells(images: Tensor, pool: bool) -> Tensor:
     return images.permute(0, 2, 3, 1).view(shape)
 
 
-def _moments_kernel(p: Program, means: Array, variances: Array, image: Array) -> None:
-    """In two passes, of which the second finds the image in the cache."""
+def _moments_kernel(p: Program, moments: Array, image: Array) -> None:
+    """Each channel's mean, and then its variance, which finds the image in the cache."""
     rows, _, columns, _, channels = image.shape
     for tile in p.tiles(channels, p.lanes):
         centre = p.zero
-        for target in (means, variances):
+        for power in (1, 2):
             sums = p.zeros(2)  # A row has a sum of its own, which rounds less and waits less.
             for row in p.loop(rows):
                 sums[1] = p.zero
                 for column in p.loop(columns):
                     value = image[row, 0, column, 0, tile] - centre
-                    sums[1] += value if target is means else value * value
+                    sums[1] += value if power == 1 else value * value
                 sums[0] += sums[1]
-            target[tile,] = centre = sums[0] * (1 / (rows * columns))
+            moments[power - 1, tile] = centre = sums[0] * (1 / (rows * columns))
+
+
+def _mean_of_set(p: Program, members: int, term: Callable[[Place], Vector]) -> Vector:
+    total = p.zeros(1)
+    for member in p.loop(members):
+        total[0] += term(member)
+    return total[0] * (1 / members)
+
+
+def _table_kernel(
+    p: Program, table: Array, own: Array, weight: Array, bias: Array, eps: float
+) -> None:
+    mean = _mean_of_set(p, members := table.shape[0], lambda at: own[at, 0])
+    variance = _mean_of_set(p, members, lambda at: own[at, 1] + (x := own[at, 0] - mean) * x)
+    scale = mean.full(1) / (variance + eps).sqrt()
+    for at in p.loop(members):
+        for row, value in enumerate([mean, weight[at, 0] * scale, bias[at, 0], scale, variance]):
+            table[at, row] = value
+
+
+def _pull_kernel(
+    p: Program, pull: Array, sums: Array, table: Array, weight: Array, pixels: int
+) -> None:
+    """A level and a tilt for the gradient of each of a set's pixels."""
+    members, scale = pull.shape[0], table[0, SCALE]
+    level = _mean_of_set(p, members, lambda at: weight[at, 0] * sums[at, 0]) * scale
+    tilt = _mean_of_set(p, members, lambda at: weight[at, 0] * sums[at, 1]) * scale * scale
+    for at in p.loop(members):
+        pull[at, 0], pull[at, 1] = level * (-1 / pixels), tilt * (-1 / pixels)
 
 
 class _Cell:
     """One vector of channels in each of a cell's pixels, taken through the layers."""
 
-    def __init__(self, image: Array, line: Array, place: "_Place", relu: bool) -> None:
+    def __init__(self, image: Array, table: Array, place: "_Place", relu: bool) -> None:
         row, column, tile = place
         corners = product(range(image.shape[1]), repeat=2)
         self.places = [(row, i, column, j, tile) for i, j in corners]
-        self.centred = [image[place] - line[0, tile] for place in self.places]
-        best, *later = (x * line[1, tile] + line[2, tile] for x in self.centred)
+        self.centred = [image[place] - table[MEAN, tile] for place in self.places]
+        best, *later = (x * table[SLOPE, tile] + table[BIAS, tile] for x in self.centred)
         self._leads = []
         for value in later:  # As in torch, a later corner leads if it is larger, or NaN.
             self._leads.append(lead := (value > best) | value.is_nan())
@@ -209,30 +218,33 @@ def _places(p: Program, image: Array) -> Iterator[_Place]:
             yield row, column, tile
 
 
-def _forward_kernel(p: Program, result: Array, image: Array, line: Array, relu: bool) -> None:
+def _forward_kernel(p: Program, result: Array, image: Array, table: Array, relu: bool) -> None:
     for row, column, tile in _places(p, image):
-        result[row, 0, column, 0, tile] = _Cell(image, line, (row, column, tile), relu).result
+        result[row, 0, column, 0, tile] = _Cell(image, table, (row, column, tile), relu).result
 
 
 def _sums_kernel(
-    p: Program, total: Array, product: Array, image: Array, line: Array, grad: Array, relu: bool
+    p: Program, sums: Array, image: Array, table: Array, grad: Array, relu: bool
 ) -> None:
-    p.clear(total)
-    p.clear(product)
-    for row, column, tile in _places(p, image):
-        cell = _Cell(image, line, (row, column, tile), relu)
-        shares = cell.spread(grad[row, 0, column, 0, tile])
-        first, *later = map(Vector.__mul__, shares, cell.centred)
-        total[tile,] += sum(shares[1:], shares[0])
-        product[tile,] += sum(later, first)
+    """For each channel: of the norm's gradient, and of that times the standardised pixel."""
+    rows, _, columns, _, channels = image.shape
+    for tile in p.tiles(channels, p.lanes):
+        both = p.zeros(2)
+        for row, column in p.loops(rows, columns):
+            cell = _Cell(image, table, (row, column, tile), relu)
+            shares = cell.spread(grad[row, 0, column, 0, tile])
+            first, *later = map(Vector.__mul__, shares, cell.centred)
+            both[0] += sum(shares[1:], shares[0])
+            both[1] += sum(later, first)
+        sums[0, tile], sums[1, tile] = both[0], both[1] * table[SCALE, tile]
 
 
 def _backward_kernel(
-    p: Program, result: Array, image: Array, line: Array, grad: Array, *pull: Array, relu: bool
+    p: Program, result: Array, image: Array, table: Array, grad: Array, *pull: Array, relu: bool
 ) -> None:
     for row, column, tile in _places(p, image):
-        cell = _Cell(image, line, (row, column, tile), relu)
+        cell = _Cell(image, table, (row, column, tile), relu)
         shares = cell.spread(grad[row, 0, column, 0, tile])
         for place, share, centred in zip(cell.places, shares, cell.centred, strict=True):
             pulls = (centred * each[1, tile] + each[0, tile] for each in pull)
-            result[place] = sum(pulls, share * line[1, tile])
+            result[place] = sum(pulls, share * table[SLOPE, tile])

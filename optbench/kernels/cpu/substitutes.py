@@ -1,17 +1,19 @@
 """Kernels that stand in for torch's in a trace, where every shape and stride is known beforehand.
 
-On a small model, the libraries spend half of a product's or a GELU's time in getting ready.
+On a small model, torch spends most of a call's time in getting ready.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from optbench.kernels.cpu.activations import ACTIVATIONS
 from optbench.kernels.cpu.blocks import transposed
+from optbench.kernels.cpu.formulas import COMPARISONS, FORMULAS, accepts, applied
 from optbench.kernels.cpu.launch import Kernel, Launch
 from optbench.kernels.cpu.vectors import Array, Program, Tile, Vector
 from optbench.kernels.dense import LARGE_PRODUCT
@@ -19,41 +21,42 @@ from optbench.kernels.dense import LARGE_PRODUCT
 aten = torch.ops.aten
 
 # Multiply-adds and elements, below which a kernel would not repay compiling it.
-LEAST_PRODUCT, LEAST_ELEMENTS = 2**14, 2**10
+LEAST_PRODUCT, LEAST_ELEMENTS = 2**14, 2**9
+ELEMENTS_FOR_THREADS = 2**15
 LONGEST_SUM = 1024
-# Abramowitz and Stegun's formula 7.1.26 for erf, which torch's own vectors use too.
-ERF_SCALE, ERF_TERMS = (
-    0.3275911,
-    (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592),
-)
 
-Substitute = Callable[..., Tensor]
+_PRODUCTS = aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default
+# Those whose result has the shape of all their operands together, and is of numbers.
+_ELEMENTWISE = {
+    name: formula
+    for name, formula in (FORMULAS | ACTIVATIONS).items()
+    if name not in COMPARISONS and not name.endswith("_like")
+}
+
+
+class Substitute(NamedTuple):
+    launch: Launch
+    operands: Sequence[Tensor]
+    """The launch's own begin where these do. The first is for the result."""
 
 
 def substitute_for(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Substitute | None:
-    """It may be called with any arguments that are laid out as these are."""
-    if kwargs or not all(_is_usual(x) for x in args):
+    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+    if not tensors or not all(x.is_cpu and x.dtype == torch.float32 for x in tensors):
         return None
-    if func in (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default):
-        return _product(*args)
-    return _elementwise(_ELEMENTWISE[func], *args) if func in _ELEMENTWISE else None
+    if func in _PRODUCTS:
+        return None if kwargs else _product(*args)
+    if func is aten.sum.dim_IntList:
+        return None if kwargs else _sum_of_rows(*args)
+    name = func.overloadpacket.__name__
+    formula = _ELEMENTWISE.get(name.removesuffix("_")) if func.namespace == "aten" else None
+    if formula and accepts(formula, len(args), tuple(kwargs)):
+        return _elementwise(formula, [*args, *kwargs.values()], tuple(kwargs), name.endswith("_"))
+    return None
 
 
-def _is_usual(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.is_cpu and x.dtype == torch.float32
-
-
-def _bound(kernel: Kernel, result: Tensor, views: Sequence[Tensor]) -> Substitute:
-    """The views are of the result and then of each argument, and begin where those do."""
-    launch, layout = Launch(kernel, *views), (tuple(result.shape), result.stride())
-    launch.let_go()
-
-    def call(*args: Tensor) -> Tensor:
-        made = torch.empty_strided(*layout, dtype=torch.float32, device="cpu")
-        launch.on(made, *args)
-        return made
-
-    return call
+def _launch_on_matrices(kernel: Kernel, *matrices: Tensor) -> Launch:
+    return Launch(kernel, *(x[None, None] if x.dim() == 2 else x[:, None] for x in matrices))
 
 
 def _product(*args: Tensor) -> Substitute | None:
@@ -66,8 +69,7 @@ def _product(*args: Tensor) -> Substitute | None:
     matrices = [result, *(each.expand_as(result) for each in bias), left, right]
     if matrices[1].stride(-1) > 1 and bias:
         return None
-    views = [x[None, None] if x.dim() == 2 else x[:, None] for x in matrices]
-    return _bound(_product_kernel, result, views)
+    return Substitute(_launch_on_matrices(_product_kernel, *matrices), [result, *args])
 
 
 def _product_kernel(p: Program, result: Array, *operands: Array) -> None:
@@ -103,38 +105,73 @@ def _rows_of(p: Program, matrix: Array, tiles: list[Tile]) -> Callable[[Any], li
     return lambda row: [turned[row, place] for place in range(len(tiles))]
 
 
-def _elementwise(kernel: Kernel, *args: Tensor) -> Substitute | None:
-    result = torch.empty_like(args[0])
-    is_alike = all(x.shape == result.shape and x.stride() == result.stride() for x in args)
-    if not is_alike or (size := result.numel()) < LEAST_ELEMENTS:
+def _sum_of_rows(x: Tensor, dims: Sequence[int] | None, keepdim: bool = False) -> Substitute | None:
+    """Such as a bias's gradient."""
+    is_of_rows = x.dim() in (2, 3) and [*(dims or ())] in ([-2], [x.dim() - 2])
+    if not is_of_rows or x.stride(-1) != 1 or x.shape[-2] > LONGEST_SUM:
         return None
-    parts = math.gcd(size, 64)  # for the threads
-    shape, strides = (parts, 1, size // parts), (size // parts, 1, 1)
-    return _bound(kernel, result, [x.as_strided(shape, strides) for x in (result, *args)])
+    if x.numel() < LEAST_ELEMENTS:
+        return None
+    sums = x.new_empty(*x.shape[:-2], 1, x.shape[-1])
+    launch = _launch_on_matrices(_sum_kernel, sums, x)
+    return Substitute(launch, [sums if keepdim else sums.squeeze(-2), x])
 
 
-def _gelu(p: Program, result: Array, inputs: Array) -> None:
-    for tile in p.tiles(result.shape[0], p.lanes):
-        result[tile,] = (x := inputs[tile,]) * _normal(x)[0]
+def _sum_kernel(p: Program, result: Array, matrix: Array) -> None:
+    for columns in p.tiles(matrix.shape[1], 4 * p.lanes):
+        tiles = [columns[at : at + p.lanes] for at in range(0, len(columns), p.lanes)]
+        sums = p.zeros(len(tiles))
+        for row in p.loop(matrix.shape[0]):
+            for place, tile in enumerate(tiles):
+                sums[place] += matrix[row, tile]
+        for place, tile in enumerate(tiles):
+            result[0, tile] = sums[place]
 
 
-def _gelu_backward(p: Program, result: Array, grad: Array, inputs: Array) -> None:
-    for tile in p.tiles(result.shape[0], p.lanes):
-        below, density = _normal(x := inputs[tile,])
-        result[tile,] = grad[tile,] * (below + x * density)
+def _elementwise(
+    formula: Callable[..., Vector], values: list[Any], keywords: tuple[str, ...], in_place: bool
+) -> Substitute | None:
+    tensors = [x for x in values if isinstance(x, Tensor)]
+    numbers = tuple(None if isinstance(x, Tensor) else x for x in values)
+    if not all(isinstance(x, Tensor) or type(x) in (int, float, bool) for x in values):
+        return None
+    spread = torch.broadcast_tensors(*tensors)
+    like = next((x for x in tensors if x.shape == spread[0].shape and 0 not in x.stride()), None)
+    if like is None or like.numel() < LEAST_ELEMENTS or (in_place and like is not values[0]):
+        return None
+    result = like if in_place else torch.empty_like(like)
+    views = _in_order_of_memory([result, *spread])
+    if views[0].stride(-1) != 1 or any(x.stride(-1) > 1 for x in views) or views[0].shape[-1] < 8:
+        return None
+    parts = math.gcd(len(views[0]), 64) if like.numel() >= ELEMENTS_FOR_THREADS else 1
+    constants = {"formula": formula, "keywords": keywords, "numbers": numbers}
+    views = [x.unflatten(0, (parts, 1, -1)) for x in views]
+    return Substitute(Launch(_elementwise_kernel, *views, **constants), [result, *tensors])
 
 
-def _normal(x: Vector) -> tuple[Vector, Vector]:
-    """The standard normal distribution function, and its density."""
-    bell, t = (x * x * -0.5).exp(), x.full(1) / (abs(x) * (ERF_SCALE / math.sqrt(2)) + 1)
-    tail = x.full(0)
-    for term in ERF_TERMS:
-        tail = (tail + term / 2) * t
-    tail *= bell
-    return tail.where(x <= 0, x.full(1) - tail), bell * (1 / math.sqrt(2 * math.pi))
+def _in_order_of_memory(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """With their dimensions in the order of the first one's strides, and as few as can be."""
+    first, shape, strides = tensors[0], list[int](), list[list[int]]()
+    for dim in sorted(range(first.dim()), key=first.stride, reverse=True):
+        size, steps = first.shape[dim], [x.stride(dim) for x in tensors]
+        if strides and strides[-1] == [step * size for step in steps]:
+            shape[-1], strides[-1] = shape[-1] * size, steps
+        elif size > 1:
+            shape, strides = [*shape, size], [*strides, steps]
+    return [x.as_strided(shape, own) for x, *own in zip(tensors, *strides, strict=True)]
 
 
-_ELEMENTWISE: dict[Any, Kernel] = {
-    aten.gelu.default: _gelu,
-    aten.gelu_backward.default: _gelu_backward,
-}
+def _elementwise_kernel(
+    p: Program,
+    result: Array,
+    *operands: Array,
+    formula: Callable[..., Vector],
+    keywords: tuple[str, ...],
+    numbers: tuple[float | None, ...],
+) -> None:
+    """`numbers` are the formula's arguments, with None in the place of each operand."""
+    for places in p.loops(*result.shape[:-1]):
+        for tile in p.tiles(result.shape[-1], p.lanes):
+            loaded = (x[*places, tile if x.strides[-1] else 0] for x in operands)
+            values = [next(loaded) if x is None else p.zero.full(x) for x in numbers]
+            result[*places, tile] = applied(formula, values, keywords)

@@ -16,6 +16,7 @@ POINTER = ir.PointerType()
 # With 64 bytes each, this is half of the smallest stack that a thread gets.
 MOST_LOCAL_VECTORS = 4096
 LEAST_EXPONENT = -87  # whose exponential float32 still holds
+SHORT_LOG_2 = 355 / 512  # whose multiples float32 holds exactly
 
 
 @dataclass(frozen=True)
@@ -89,17 +90,13 @@ class Vector:
         return self._intrinsic("sqrt")
 
     def exp(self) -> "Vector":
-        """In float32, of numbers up to 0: a power of two, times a series in what is left."""
-        builder, whole_numbers = self.builder, ir.VectorType(INT32, self.value.type.count)
-        is_tiny = self <= LEAST_EXPONENT
-        x = self.full(LEAST_EXPONENT).where(is_tiny, self)
-        # Adding 2²³ rounds to a whole number, and leaves it in the lowest bits.
-        biased = x * (1 / log(2)) + (2**23 + 127)
-        left, series = x - (biased - (2**23 + 127)) * log(2), x.full(0)
-        for order in reversed(range(7)):
-            series = series * left + 1 / factorial(order)
-        power = builder.shl(builder.bitcast(biased.value, whole_numbers), whole_numbers(23))
-        return (series * self._new(builder.bitcast(power, self.value.type))).where(~is_tiny)
+        """In float32, of numbers up to 0."""
+        power, rest = self._exponential()
+        return power * rest + power
+
+    def expm1(self) -> "Vector":
+        power, rest = self._exponential()
+        return power * rest + (power - 1)
 
     def full(self, number: float) -> "Vector":
         return self._new(self._like(number))
@@ -130,6 +127,20 @@ class Vector:
             return self
         low, high = (self.shuffled(self, range(start, start + half)) for start in (0, half))
         return (low + high).total()
+
+    def _exponential(self) -> tuple["Vector", "Vector"]:
+        """It is `power * (1 + rest)`: a power of two, and a series in what that leaves."""
+        builder, whole_numbers = self.builder, ir.VectorType(INT32, self.value.type.count)
+        is_tiny = self <= LEAST_EXPONENT
+        x = self.full(LEAST_EXPONENT).where(is_tiny, self)
+        # Adding 2²³ rounds to a whole number, and leaves it in the lowest bits.
+        biased = x * (1 / log(2)) + (2**23 + 127)
+        whole = biased - (2**23 + 127)
+        left, series = x - whole * SHORT_LOG_2 - whole * (log(2) - SHORT_LOG_2), x.full(0)
+        for order in range(7, 0, -1):
+            series = series * left + 1 / factorial(order)
+        power = builder.shl(builder.bitcast(biased.value, whole_numbers), whole_numbers(23))
+        return self._new(builder.bitcast(power, self.value.type)).where(~is_tiny), series * left
 
     def _new(self, value: ir.Value) -> "Vector":
         return Vector(self.builder, value)
