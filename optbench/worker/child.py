@@ -36,6 +36,7 @@ from optbench.engine.passes.blocks import keep_compiled_code_in
 from optbench.engine.resources import BrokenProblem, Resources
 from optbench.engine.stack import Stack
 from optbench.engine.widths import Footprint, TooWide
+from optbench.kernels.cpu.compiler import keep_kernels_in
 from optbench.plugins import Registry
 from optbench.results.fleet import Inventory
 from optbench.results.inputs import Inputs
@@ -73,6 +74,7 @@ class Child:
         threading.Thread(target=self._listen, daemon=True).start()
         prepare_process()
         setup = self._setup
+        keep_kernels_in(setup.downloads / "compiled" / "cpu")
         if self._device != "cpu":
             keep_compiled_code_in(setup.downloads / "compiled")
         if setup.root and setup.is_bundle:

@@ -1,22 +1,24 @@
 import platform
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optbench.kernels.cpu import launch
+from optbench.kernels.cpu import compiler
 from optbench.kernels.cpu.blocks import empty_blocks, fill_blocks
+from optbench.kernels.cpu.compiler import Processor
+from optbench.kernels.cpu.compiler import processor as host_processor
 from optbench.kernels.cpu.dense import affine_on_blocks
-from optbench.kernels.cpu.launch import Launch, Processor
-from optbench.kernels.cpu.launch import processor as host_processor
+from optbench.kernels.cpu.launch import Launch
 from optbench.kernels.cpu.pooled import pooled_convolution_on_blocks
 from optbench.kernels.cpu.tape import Node, Tape
 from optbench.kernels.triton_support import whole_numbers
 from tests.models.test_kernels import one_by_one, with_gradients
 
-HOST = launch.processor()
+HOST = compiler.processor()
 # Older machines' code runs here too. The narrowest has an Arm core's vectors.
 OLDER = [Processor("x86-64-v3", "", 32, 16), Processor("x86-64-v2", "", 16, 32)]
 PROCESSORS = [HOST] + [
@@ -30,7 +32,7 @@ DTYPES = st.sampled_from([torch.float32, torch.float64])
 @pytest.fixture(params=PROCESSORS, ids=lambda each: each.name, scope="module")
 def processor(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launch, "processor", lambda: request.param)
+        patch.setattr(compiler, "processor", lambda: request.param)
         yield
 
 
@@ -164,7 +166,7 @@ def test_a_kernel_that_could_leave_its_tensor_is_not_compiled():
         for place in p.loop(y.shape[0]):
             y[place] = x[place + 1]
 
-    y = torch.zeros(1, 1, 4, launch.lanes(torch.float32))
+    y = torch.zeros(1, 1, 4, compiler.lanes(torch.float32))
     Launch(shifted, y, torch.ones(1, 1, 5))()
     assert y.all()
     with pytest.raises(AssertionError):
@@ -175,8 +177,24 @@ def test_a_kernel_that_could_leave_its_tensor_is_not_compiled():
 @pytest.mark.parametrize(("capability", "lanes"), [("AVX2", 8), ("DEFAULT", 4)])
 def test_the_kernels_keep_to_the_vectors_that_torch_is_held_to(capability, lanes, monkeypatch):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    monkeypatch.setattr(launch, "processor", host_processor.__wrapped__)
+    monkeypatch.setattr(compiler, "processor", host_processor.__wrapped__)
     shapes = (1, 9, 2, 8, 8), (1, 3, 2, 5, 5), (1, 3)
 
     assert empty_blocks(torch.zeros(1, 1, 1)).shape[-1] == lanes
     assert_same(pooled_convolution_on_blocks, one_by_one, shapes, torch.float32, "max")
+
+
+def test_a_kept_kernel_is_not_compiled_again_unless_its_file_was_cut_off(tmp_path, monkeypatch):
+    def doubled():
+        def kernel(p, x):  # a new function, which no cache in memory knows
+            x[0,] = x[0,] * 2
+
+        Launch(kernel, x := torch.full((1, 1, 1), 3.0))()
+        return x.item()
+
+    monkeypatch.setattr(compiler, "_folder", tmp_path / "kernels")
+    monkeypatch.setattr(compiler, "_machine_code", spy := Mock(wraps=compiler._machine_code))
+    assert (doubled(), doubled(), spy.call_count) == (6, 6, 1)
+    (kept,) = (tmp_path / "kernels").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-40])
+    assert (doubled(), doubled(), spy.call_count) == (6, 6, 2)

@@ -5,7 +5,8 @@ from math import ceil
 
 from torch import Tensor
 
-from optbench.kernels.cpu.launch import Launch, lanes
+from optbench.kernels.cpu.compiler import lanes
+from optbench.kernels.cpu.launch import Launch
 from optbench.kernels.cpu.tape import Node, Tape
 from optbench.kernels.cpu.vectors import Array, Program, Vector
 

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from llvmlite import ir
 
-from optbench.kernels.cpu.launch import ELEMENTS, Compiled, compiled, processor
+from optbench.kernels.cpu.compiler import Compiled, compiled, processor
+from optbench.kernels.cpu.launch import ELEMENTS
 from optbench.kernels.cpu.vectors import INT64, POINTER, Program, Vector
 
 MOST_KEPT_KERNELS = 512

@@ -1,7 +1,6 @@
-"""Compile a CPU kernel for the shapes at hand, and run it on torch's threads."""
+"""Write a CPU kernel out for the shapes at hand, and run it on torch's threads."""
 
 import ctypes
-import platform
 from array import array
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -13,6 +12,8 @@ import torch
 from llvmlite import binding, ir
 from torch import Tensor
 
+from optbench.kernels.cpu import compiler
+from optbench.kernels.cpu.compiler import Compiled, Processor, compiled
 from optbench.kernels.cpu.vectors import BYTE, INT32, INT64, POINTER, Array, Program
 
 Kernel = Callable[..., None]
@@ -33,40 +34,6 @@ class Operand(NamedTuple):
     column_stride: Any
 
 
-class Compiled(NamedTuple):
-    function: Any
-    engine: binding.ExecutionEngine
-    """It owns the function's code."""
-
-
-class Processor(NamedTuple):
-    name: str
-    features: str
-    vector_bytes: int
-    registers: int
-
-    def lanes(self, dtype: torch.dtype) -> int:
-        return self.vector_bytes // dtype.itemsize
-
-
-@cache
-def processor() -> Processor:
-    """With the vectors that torch uses, so that `ATEN_CPU_CAPABILITY=avx2` holds both to AVX2."""
-    name, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-    match torch.backends.cpu.get_cpu_capability():
-        case "AVX512":
-            return Processor(name, features, vector_bytes=64, registers=32)
-        case "AVX2":
-            return Processor(name, f"{features},-avx512f", vector_bytes=32, registers=16)
-    if platform.machine() == "x86_64":
-        return Processor(name, f"{features},-avx", vector_bytes=16, registers=16)
-    return Processor(name, features, vector_bytes=16, registers=32)
-
-
-def lanes(dtype: torch.dtype) -> int:
-    return processor().lanes(dtype)
-
-
 class Launch:
     """Calls `kernel(program, *(tensor[i, j] for each tensor), **constants)` for every i and j.
 
@@ -83,7 +50,7 @@ class Launch:
             sharing = rows // shape[0], columns // shape[1]
             table.extend(Operand(tensor.data_ptr(), *sharing, *strides[:2]))
             layouts.append((tensor.dtype, shape[2:], strides[2:]))
-        self._function, engine = _for_layouts(kernel, processor(), *layouts, **constants)
+        self._function, engine = _for_layouts(kernel, compiler.processor(), *layouts, **constants)
         self.table, self._address = table, ctypes.c_void_p(table.buffer_info()[0])
         self._engine, self._tensors = engine, tensors
 
@@ -129,23 +96,6 @@ def _torchs_threads() -> ctypes.CDLL | None:
 @lru_cache(MOST_KEPT_KERNELS)
 def _for_layouts(kernel: Kernel, target: Processor, *layouts: Layout, **constants: Any) -> Compiled:
     return compiled(_traced(kernel, target, layouts, constants), target)
-
-
-def compiled(source: ir.Module, target: Processor) -> Compiled:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_default_triple().create_target_machine(
-        target.name, target.features, jit=True
-    )
-    module = binding.parse_assembly(str(source))
-    passes = binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()  # which turns local arrays into registers
-    tuning = binding.create_pipeline_tuning_options()
-    passes.run(module, binding.create_pass_builder(machine, tuning))
-    engine = binding.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    address = engine.get_function_address("kernel")
-    return Compiled(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address), engine)
 
 
 def _traced(

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from optbench.kernels.cpu.launch import lanes, run
+from optbench.kernels.cpu.compiler import lanes
+from optbench.kernels.cpu.launch import run
 from optbench.kernels.cpu.vectors import Array, Place, Program, Tile, Vector
 
 MEAN, SLOPE, BIAS, SCALE, VARIANCE = range(5)
@@ -127,7 +128,7 @@ class _Layers(torch.autograd.Function):
 def _sets(table: Tensor, groups: int) -> Tensor:
     """[images, rows, channels] as [sets, sets, members, rows]. A set's members share moments."""
     if groups:
-        return table.unflatten(2, (groups, -1)).permute(0, 2, 3, 1)
+        return torch.unflatten(table, 2, (groups, -1)).permute(0, 2, 3, 1)
     return table.permute(2, 0, 1)[None]
 
 
