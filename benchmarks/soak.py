@@ -197,7 +197,10 @@ def soak(folder: Path, faults: int, seed: int) -> Findings:
             workers = wait_for(busy.training, 300, 0.1, ignoring=psycopg.OperationalError)
             print(f"{number}: {fault.__name__}", file=sys.stderr, flush=True)
             fault(busy, workers[int(chance.random() * len(workers))], 2 * chance.random())
-        return _examine(busy, undisturbed)
+        findings = _examine(busy, undisturbed)
+        for worker in busy.workers:  # An idle trainer may still be stopped, and would outlive it.
+            _signal(trainers_of(worker), signal.SIGCONT)
+        return findings
 
 
 def _examine(busy: Soak, undisturbed: list) -> Findings:
