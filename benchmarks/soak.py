@@ -24,7 +24,15 @@ import httpx2
 import psycopg
 
 from tests.servers import wait_for
-from tests.worker.cluster import Cluster, frozen, slot_of, stopped, trainers_of, unable_to_write
+from tests.worker.cluster import (
+    Cluster,
+    frozen,
+    signal_all,
+    slot_of,
+    stopped,
+    trainers_of,
+    unable_to_write,
+)
 
 # At width 1, rounding does not depend on which runs a fault has left together.
 SETTINGS = {"slice_seconds": 0.4, "lease_seconds": 2, "stall_seconds": 3, "max_stack_width": 1}
@@ -76,10 +84,10 @@ class Soak:
         return [worker for worker in self.workers if slot_of(worker) in seats]
 
     def kill_trainer(self, worker: Popen, _: float) -> None:
-        _signal(trainers_of(worker), signal.SIGKILL)
+        signal_all(trainers_of(worker), signal.SIGKILL)
 
     def hang_trainer(self, worker: Popen, _: float) -> None:
-        _signal(trainers_of(worker), signal.SIGSTOP)
+        signal_all(trainers_of(worker), signal.SIGSTOP)
 
     def kill_worker(self, worker: Popen, _: float) -> None:
         self._replace(worker, signal.SIGKILL)
@@ -147,8 +155,8 @@ class Soak:
             self.cluster.post(f"/jobs/{job}/retry")
 
     def _replace(self, worker: Popen, how: signal.Signals) -> None:
-        _signal(trainers_of(worker), signal.SIGCONT)  # a stopped one would outlive its worker
-        _signal([worker.pid], how)
+        signal_all(trainers_of(worker), signal.SIGCONT)  # a stopped one would outlive its worker
+        signal_all([worker.pid], how)
         worker.wait()
         self.workers[self.workers.index(worker)] = self.cluster.launch_worker(*PLUGIN)
 
@@ -199,7 +207,7 @@ def soak(folder: Path, faults: int, seed: int) -> Findings:
             fault(busy, workers[int(chance.random() * len(workers))], 2 * chance.random())
         findings = _examine(busy, undisturbed)
         for worker in busy.workers:  # An idle trainer may still be stopped, and would outlive it.
-            _signal(trainers_of(worker), signal.SIGCONT)
+            signal_all(trainers_of(worker), signal.SIGCONT)
         return findings
 
 
@@ -221,12 +229,6 @@ def _examine(busy: Soak, undisturbed: list) -> Findings:
         doubled_jobs=len(cluster.sql("SELECT id FROM jobs")) - len(busy.jobs),
         signs=Counter({sign: logs.count(sign) for sign in SIGNS}),
     )
-
-
-def _signal(pids: list[int], how: signal.Signals) -> None:
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, how)
 
 
 def main() -> None:

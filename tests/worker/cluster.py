@@ -122,6 +122,7 @@ def slot_of(worker):
 
 
 def trainers_of(worker):
+    """One with plugins has a second, once it has trained a built-in run."""
     return children_of(worker.pid)
 
 
@@ -135,13 +136,18 @@ def stopped(server):
 
 
 @contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
+def frozen(*pids):
+    signal_all(pids, signal.SIGSTOP)
     try:
         yield
     finally:
+        signal_all(pids, signal.SIGCONT)
+
+
+def signal_all(pids, how):
+    for pid in pids:
         with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
+            os.kill(pid, how)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Each fault lands while a job trains. The job must end as if nothing had happened."""
 
-import os
 import signal
 import time
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.servers import wait_for
-from tests.worker.cluster import frozen, slot_of, stopped, trainers_of, unable_to_write
+from tests.worker.cluster import frozen, signal_all, slot_of, stopped, trainers_of, unable_to_write
 from tests.worker.rig import spec
 
 PAIR = spec()
@@ -30,7 +29,7 @@ def wait_for_a_new_checkpoint(rig, job):
 
 def test_a_killed_trainer_is_replaced(rig, worker):
     job, noticed = rig.midway(PAIR), logged(worker, "killed by signal 9")
-    os.kill(*trainers_of(worker), signal.SIGKILL)
+    signal_all(trainers_of(worker), signal.SIGKILL)
     wait_for(noticed)
     rig.assert_unharmed(job, PAIR)
     assert [run["environment"]["stack_widths"] for run in rig.runs(job)] == [[2], [2]]
@@ -45,14 +44,14 @@ def test_a_hung_trainer_is_replaced(rig, worker):
 
 def test_a_killed_workers_runs_go_on_from_their_checkpoints(rig, worker):
     job = rig.midway(PAIR)
-    (orphan,) = trainers_of(worker)
+    orphans = trainers_of(worker)
     worker.kill()
     worker.wait()
     saved = rig.wait_until(job, lambda run: run.lease_id is None).saved_steps  # the API sees to it
     assert rig.get(f"/jobs/{job['id']}")["waiting"]["code"] == "no_worker"
     heir = slot_of(rig.start_worker())
     assert rig.wait_until(job, lambda run: run.seat == heir).steps >= saved
-    wait_for(lambda: not is_running(orphan))
+    wait_for(lambda: not any(map(is_running, orphans)))
     rig.assert_unharmed(job, PAIR)
 
 
@@ -155,7 +154,7 @@ def test_a_full_artifact_store_does_not_stop_training(rig, worker):
 def test_an_unmounted_artifact_store_is_not_taken_for_lost_checkpoints(rig, worker):
     job = rig.midway(PAIR)
     with rig.without_artifacts():
-        os.kill(*trainers_of(worker), signal.SIGKILL)
+        signal_all(trainers_of(worker), signal.SIGKILL)
         path = f"/jobs/{job['id']}"
         wait_for(lambda: "artifact store" in str(rig.get(path)["waiting"]))
         assert rig.progress(job).saved_steps > 0
