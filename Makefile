@@ -11,7 +11,7 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -ra
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -ra
 
 test-gpu: .venv/installed-dev
 	$(BIN)/pytest -m gpu

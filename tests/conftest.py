@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,25 @@ from tests.servers import NotInstalled, PgBouncer, Postgres, Redis
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+# As in a trainer: by default, threads that wait for each other spin on cores that others need.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# A shell's background jobs ignore Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+QUICK_FOLDERS = {"analysis", "datasets", "models", "optim", "spec", "store"}
+
+
+def pytest_collection_modifyitems(items):
+    """Quick files go last, so that parallel workers end together."""
+    items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
+
+
+def pytest_runtest_logstart():
+    """As in a trainer, the collection before each stack skips what was there already."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@
 import pytest
 
 from optbench.spec import revisions
-from tests.engine.conftest import _cheap_collections  # noqa: F401
 from tests.golden import records
 from tests.golden.cases import NEEDING_REAL_DATA
 

@@ -59,7 +59,7 @@ def test_two_users_iterate_at_once_on_classes_of_one_name(cluster, tmp_path):
         """Edits the code and its file in turn, and never waits for a job before the next edit."""
         with client_of(cluster, user) as client:
             jobs, spec = {}, {"workload": ONE_STEP, "optimizers": ["Muon", "sgd"]}
-            for edit in range(10):
+            for edit in range(5):  # in all, more bundles than the workers keep loaded
                 plugin = write_muon(tmp_path / user, base + edit // 2, (edit + 1) // 2)
                 jobs[base + edit] = client.submit(spec, plugins=[plugin])
             for goal, job in jobs.items():
