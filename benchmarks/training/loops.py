@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, islice, repeat
+from itertools import chain, count, islice, repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +20,7 @@ from optbench.datasets.corpus import load_corpus
 from optbench.engine.optimizers.library import library_class
 from optbench.engine.optimizers.parts import Member, parts_of
 from optbench.engine.optimizers.roles import roles_of
+from optbench.engine.randomness import Purpose, generator
 from optbench.engine.updates.modifiers import schedule_factor
 from optbench.models import build_model
 from optbench.models.airbench import WHITENING_IMAGES, Airbench
@@ -85,18 +86,16 @@ def train(run: RunSpec, style: Style, device: str) -> Result:
     optimizers, schedule = _optimizers(run.configuration, model, style), run.configuration.schedule
     factor = schedule and partial(schedule_factor, schedule, workload.steps)
     schedulers = [LambdaLR(each, factor) for each in optimizers if schedule]
+    order = data.order(workload.batch_size, run.seed)
     if style.loader:
         steps = (
             _step(optimizers, partial(loss_of, *batch)).item()
             for batch in _loaded_batches(workload, device)
         )
     elif style.graphs:
-        steps = _graphed_steps(optimizers, loss_of, data, workload.batch_size, bool(schedule))
+        steps = _graphed_steps(optimizers, loss_of, data, order, bool(schedule))
     else:
-        steps = (
-            _step(optimizers, partial(loss_of, *data.batch(rows)))
-            for rows in data.order(workload.batch_size)
-        )
+        steps = (_step(optimizers, partial(loss_of, *data.batch(rows))) for rows in order)
     for done, _ in enumerate(islice(steps, workload.steps), start=1):
         for scheduler in schedulers if done < workload.steps else ():
             scheduler.step()
@@ -169,10 +168,10 @@ def _graphed_steps(
     optimizers: list[Optimizer],
     loss_of: Callable[..., Tensor],
     data: "Resident",
-    size: int,
+    order: Iterator[Tensor],
     has_schedule: bool,
 ) -> Iterator[Tensor]:
-    fixed_rows = torch.zeros(size, dtype=torch.int64, device=data.targets.device)
+    fixed_rows = next(order).clone()
 
     def loss() -> Tensor:
         return loss_of(*data.batch(fixed_rows))
@@ -182,9 +181,9 @@ def _graphed_steps(
         step = partial(_update, optimizers, closure, graphed(loss))
     else:
         step = graphed(partial(_step, optimizers, loss))
-    for rows in data.order(size):
-        fixed_rows.copy_(rows)
+    for following in order:
         yield step()
+        fixed_rows.copy_(following)
 
 
 def graphed(work: Callable[[], Any]) -> Callable[[], Any]:
@@ -257,12 +256,12 @@ class Resident:
         self.inputs, self.targets = prepared(data.train, padding=choice.shift * choice.augment)
         self.held_out = [prepared(split) for split in (data.validation, data.test) if len(split)]
 
-    def order(self, size: int, generator: torch.Generator | None = None) -> Iterator[Tensor]:
-        """The rows of each batch, epoch after epoch."""
-        count, device = len(self.targets), self.targets.device
-        while True:
-            rows = torch.randperm(count, device=device, generator=generator)
-            yield from rows.split(size)[: count // size]
+    def order(self, size: int, seed: int) -> Iterator[Tensor]:
+        """The rows of each batch, epoch after epoch, as optbench draws them."""
+        examples, device = len(self.targets), self.targets.device
+        for epoch in count():
+            rows = torch.from_numpy(generator(seed, Purpose.EPOCH, epoch).permutation(examples))
+            yield from rows.to(device, non_blocking=True).split(size)[: examples // size]
 
     def batch(self, rows: Tensor) -> Batch:
         if not self._augment:

@@ -10,7 +10,7 @@ from benchmarks.training.sides import CORES
 from optbench.spec.documents import read_document
 from optbench.studies import list_studies
 
-# The sides draw different batches, so their means of n runs may differ by this much over √n.
+# Crops, masks and rounding differ, so the sides' means of n runs may by this much over √n.
 ACCURACY_NOISE = 0.08
 
 

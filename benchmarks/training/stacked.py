@@ -49,7 +49,7 @@ def train(runs: Sequence[RunSpec], style: Style, device: str) -> list[Result]:
             weight.detach().addcmul_(move, rates)
 
     advance = graphed(step) if style.graphs else step
-    orders = [data.order(size, torch.Generator(device).manual_seed(seed)) for seed in seeds]
+    orders = [data.order(size, seed) for seed in seeds]
     for done, batches in enumerate(islice(zip(*orders, strict=True), workload.steps), start=1):
         torch.stack(batches, out=rows)
         advance()

@@ -1,6 +1,6 @@
 """A researcher's code that was written without sight of the engine.
 
-Never profile or tune optbench on these.
+Never tune optbench on these.
 """
 
 import math
