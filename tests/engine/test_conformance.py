@@ -6,7 +6,7 @@ import pytest
 
 from tests.engine.conformance import Conformance, library_names
 
-SAMPLE = sorted({*random.Random(0).sample(library_names(), 8), "AdaHessian"})
+SAMPLE = sorted({*random.Random(0).sample(library_names(), 8), "AdaHessian", "AdamP", "AliG"})
 REFUSED = {
     "WantsMarkedGroups": "each group must say use_sign",
     "WantsAProcessGroup": "process group",
@@ -57,3 +57,4 @@ def test_a_librarys_class_never_differs_silently(conformance, name):
 
     assert all(verdict.is_sound for verdict in verdicts.values()), verdicts
     assert name != "AdaHessian" or verdicts["stacked"].kind == "equal"
+    assert "restarted" not in conformance.notes

@@ -30,6 +30,8 @@ from optbench.kernels.cpu.formulas import (
 )
 
 MOST_NODES = 96
+# A shorter sum, as of the layers' norms, gains nothing. Left to torch, it rounds as in a lone run.
+FEWEST_SUMMED = 16
 # torch refuses some numbers beyond float32, which each run must see for itself.
 LARGEST_NUMBER = 3e38
 _LETTERS = {torch.float32: "f", torch.float64: "d"}
@@ -89,7 +91,7 @@ class Backlog:
             shape = self._shape if x.cell.is_elementwise else self._width
             x.cell.rows = torch.empty(shape, dtype=self._dtype, device="cpu")
         if stored := [*self._changed, *[x.cell for x in results]]:
-            nodes, size = tuple(self._nodes), math.prod(self._shape[1:]) if self._shape else 0
+            nodes, size = tuple(self._nodes), self._size
             kernel = kernel_for(nodes, tuple([cell.node for cell in stored]), self._dtype)
             table = self._width, size, *self._operands, *[cell.rows.data_ptr() for cell in stored]
             kernel.function(pack(f"qq{self._layout}{len(stored)}q", *table))
@@ -99,6 +101,10 @@ class Backlog:
         for x in results:
             x.rows = x.cell.rows.bool() if x.cell.is_truth else x.cell.rows
         self._clear()
+
+    @property
+    def _size(self) -> int:
+        return math.prod(self._shape[1:]) if self._shape else 0
 
     def _add(self, name: str, keywords: Any, operands: Sequence[Any], in_place: bool) -> Any:
         cells, places = [], []
@@ -120,7 +126,7 @@ class Backlog:
         if in_place and is_elementwise != cells[0].is_elementwise:
             return None
         if name in REDUCTIONS:
-            if not is_elementwise:
+            if not is_elementwise or (name == "sum" and self._size < FEWEST_SUMMED):
                 return None
             is_elementwise = False
         place = len(self._nodes)

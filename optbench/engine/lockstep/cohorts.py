@@ -72,6 +72,9 @@ class Lockstep:
     def _rejoin_when_due(self) -> None:
         if self._wait <= 0:
             self._dissolve()
+            for member in self._members.values():
+                for p in member.parameters:
+                    p.grad = None  # Only those that stepped alone have one, and it is spent.
             self._cohorts = self._joined(list(self._members))
             self._wait, self._patience = self._patience, 2 * self._patience
         self._wait -= 1
