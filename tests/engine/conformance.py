@@ -14,6 +14,7 @@ from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
+from unittest import mock
 
 import pytorch_optimizer
 import torch
@@ -166,13 +167,19 @@ class Conformance:
             found = torch.cat([weights, torch.tensor([progress.summary.get("test_loss") or 0])])
             if (gap := float((found - expected).abs().max())) <= TOLERANCE:
                 return Verdict("equal")
-            others = (own_loop(run, self.resources, rounding) for rounding in (1, 2, 3))
+            with mock.patch.object(torch.Tensor, "sqrt_", _correctly_rounded_root):
+                others = [own_loop(run, self.resources, rounding) for rounding in (1, 2, 3)]
             noise = max(float((other - expected).abs().max()) for other in others)
             is_rounding = self.resources.accelerates and gap <= ROUNDING_FACTOR * noise
             kind = "rounding" if is_rounding else "different"
             return Verdict(kind, f"by {gap:.1e}; rounding moves its own loop by {noise:.1e}")
 
         return judge
+
+
+def _correctly_rounded_root(x):
+    """As in lockstep's kernels. torch's own, from MKL, is a bit off for one number in seven."""
+    return x.copy_(x.double().sqrt())
 
 
 def own_loop(run, resources, rounding=0):
