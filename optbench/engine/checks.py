@@ -1,17 +1,20 @@
 """No accelerator is taken on trust: its first steps are taken beside plain runs, and compared."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import is_
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from optbench.engine.lockstep.cohort import uncompiled
 from optbench.engine.loop import Run
 from optbench.engine.passes.traces import Writes
 from optbench.engine.protocols import Step, Unfit
 from optbench.engine.steppers import FastStepper, flat
+from optbench.plugins.importer import is_plugin_code
 from optbench.spec.fields import digest
 from optbench.spec.runs import RunSpec
 
@@ -56,7 +59,7 @@ class CheckedStepper:
             twin.feed.sign_of_life()
             with torch.no_grad():
                 torch._foreach_copy_([*twin.params], objective.views(objective.weights[row]))
-            with twin.guarded():
+            with twin.guarded(), _attributes_read() as attributes:
                 twin.begin_step(done)
                 loss, keeps_weights = _watched_pass(twin)
             grads = [p.grad for p in twin.params if p.grad is not None and not p.grad.is_sparse]
@@ -65,6 +68,9 @@ class CheckedStepper:
                 raise _differed(self.notes["passes"], "set of gradients")
             if not keeps_weights:
                 raise Disagreement(self.notes["passes"], "its pass changes its own weights")
+            if attributes:
+                reason = f"its pass reads a parameter's {min(attributes)}; keep that in the module"
+                raise Disagreement(self.notes["passes"], reason)
             if not _agree(loss, readings["train_loss"][row], tolerance):
                 raise _differed(self.notes["passes"], "loss")
             if not _agree(flat(grads), objective.grads[row], tolerance):
@@ -107,6 +113,24 @@ def _watched_pass(twin: Run) -> tuple[Tensor, bool]:
         loss = twin.differentiate()
     is_same = all(map(is_, memory, map(Tensor.untyped_storage, twin.params)))
     return loss, is_same and writes.addresses.isdisjoint(each.data_ptr() for each in memory)
+
+
+@contextmanager
+def _attributes_read() -> Iterator[set[str]]:
+    """Those that a plugin looks for on a parameter. A stand-in never has what an optimizer sets."""
+    names, usual = set[str](), {*dir(nn.Parameter)}
+
+    def get(p: nn.Parameter, name: str) -> Any:
+        if name not in usual and not name.startswith("__"):
+            caller = sys.modules.get(sys._getframe(1).f_globals.get("__name__", ""))
+            names.update([name] * is_plugin_code(caller))
+        return object.__getattribute__(p, name)
+
+    nn.Parameter.__getattribute__ = get  # type: ignore[method-assign, assignment]
+    try:
+        yield names
+    finally:
+        del nn.Parameter.__getattribute__
 
 
 def rows_to_check(specs: Sequence[RunSpec], live: list[int]) -> list[int]:

@@ -109,19 +109,14 @@ class Run:
         return {name: score.item() for name, score in self.scores().items()}
 
     def scores(self) -> dict[str, Tensor]:
-        modes = [(module, module.training) for module in self.model.modules()]
-        with self._leaving_no_trace():
+        with self._keeping_modes(), self._leaving_no_trace():
             if self.optimizers.needs_new_statistics and any(True for _ in self.model.buffers()):
                 for _ in self.other_batches(REFRESHING_BATCHES):
                     self.feed.sign_of_life()
                     self._without_gradients(lambda: self._mean_loss(backward=False))
             self.model.eval()
             self._scored_buffers = dict(self.model.named_buffers(remove_duplicate=False))
-            scores = self._without_gradients(self._scores)
-        self.model.train(modes[0][1])  # It may do more than set flags: LoRA's layers unmerge.
-        for module, was_training in modes:
-            module.training = was_training
-        return scores
+            return self._without_gradients(self._scores)
 
     def conclude(self) -> dict[str, Any]:
         """After the last evaluation: keep the weights that it saw, and give the summary."""
@@ -251,6 +246,16 @@ class Run:
                 raise
         self._loss_needs_autograd = True
         return self._without_gradients(compute)
+
+    @contextmanager
+    def _keeping_modes(self) -> Iterator[None]:
+        modes = [(module, module.training) for module in self.model.modules()]
+        try:
+            yield
+        finally:
+            self.model.train(modes[0][1])  # It may do more than set flags: LoRA's layers unmerge.
+            for module, was_training in modes:
+                module.training = was_training
 
     @contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:

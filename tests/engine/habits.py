@@ -37,6 +37,7 @@ class Net(nn.Module):
         self.limit = self.head.bias.abs().max().item() + 1e-3
         self.register_buffer("slow", torch.ones(()))
         self.first.bias.requires_grad_(False)
+        self.teacher = nn.Parameter(torch.zeros(()), requires_grad=False)
 
     def forward(self, x):
         if self.filters:
@@ -92,6 +93,31 @@ class Net(nn.Module):
             case "recomputing with dropout":
                 faint = partial(F.dropout, p=1e-3 * self.training)
                 x = checkpoint(faint, x, use_reentrant=False) if self.training else x
+            case "a tensor made of tensors":
+                x = x / (1 + torch.tensor([self.slow.add_(1) > LATE]))
+            case "a branch in inference mode":
+                with torch.inference_mode():
+                    factor = 0.5 if self.slow.add_(1) > LATE else 1
+                x = x * factor
+            case "a late error that it handles":
+                try:
+                    torch.linalg.cholesky((LATE - self.slow.add_(1)).view(1, 1))
+                except torch.linalg.LinAlgError:
+                    x = x * self.slow / LATE
+            case "a late error":
+                share = self.slow.add_(self.training) / LATE
+                x = x * F.binary_cross_entropy(share, torch.zeros(())).tanh()
+            case "a frozen teacher":
+                x = x / self.teacher.add_(self.training).clamp(min=LATE)
+            case "reading a weight's attribute":
+                x = x * getattr(self.head.weight, "temperature", 1)
+            case "evaluating with a weight's attribute" if not self.training:
+                x = x * getattr(self.head.weight, "temperature", 1)
+            case "curvature in evaluation" if not self.training:
+                with torch.enable_grad():
+                    images = F.conv2d(images[:, :1], x.new_ones(16, 1, 1, 1)).requires_grad_()
+                    top = F.max_pool2d(images, 2).sin().sum()
+                    x = x * torch.autograd.grad(top, images, create_graph=True)[0].mean()
             case "raising for one seed" if self.seed == 1:
                 raise ValueError("this seed")
         return self.head(x)
@@ -139,6 +165,8 @@ class Habitual(torch.optim.Optimizer):
                 p.data.add_(torch.randn_like(p), alpha=0.01 * random.random())
             case "a late probe" if is_late:
                 p.data.mul_(closure().detach().sigmoid())
+            case "a late attribute" if is_late:
+                group["params"][-2].temperature = 0.5
             case "freezing late" if is_late:
                 p.requires_grad_(False)
             case "raising for one rate" if is_late and 0.015 < group["lr"] < 0.025:

@@ -9,6 +9,7 @@ import torch
 from benchmarks.training.gradients import worst_error
 from optbench.engine import accelerators
 from optbench.engine.passes import blocks, lanes
+from optbench.engine.passes.channels_last import ChannelsLastPasses
 from tests.engine.recordings import RecordedTrack
 from tests.engine.stacks import float64, runs_of, small, stack_of, train, train_with_pauses
 
@@ -70,10 +71,18 @@ MODEL_HABITS = {
     "a list of its values": "",
     "a slow mean": "",
     "a mask": "",
+    "a tensor made of tensors": "",
+    "a branch in inference mode": "",
+    "a frozen teacher": "",
 }
-IN_VMAP = MODEL_HABITS | {"numpy's numbers": None, "its own generator": "it uses its own Generator"}
+IN_VMAP = MODEL_HABITS | {
+    "numpy's numbers": None,
+    "its own generator": "it uses its own Generator",
+    "a late error that it handles": "from step 5, linalg.cholesky",
+}
 IN_LANES = MODEL_HABITS | {
     "a constant that it changes": None,
+    "a frozen teacher": None,
     "numpy's numbers": "its pass draws random numbers that a replay would not",
     "its own generator": "its pass changes a tensor, array or generator",
     "a clamp that bites late": "its pass changes its own weights",
@@ -83,6 +92,7 @@ IN_TRACES = IN_LANES | {
     "a list of its values": "it reads a tensor's value into Python (habits.py, line",
     "a mask": "the shapes that aten.index gives may change",
     "recomputing with dropout": "its pass seeds torch's generator",
+    "a late error that it handles": "from step 5, linalg.cholesky",
 }
 IN_CHANNELS_LAST = {
     habit: MODEL_HABITS[habit]
@@ -112,8 +122,32 @@ def test_traces_give_the_plain_loops_result(habit, reason):
 
 @pytest.mark.parametrize(("habit", "reason"), IN_CHANNELS_LAST.items())
 def test_channels_last_gives_the_plain_loops_result(habit, reason, monkeypatch):
-    monkeypatch.delitem(accelerators.PASSES, "traced")
+    monkeypatch.setattr(accelerators, "PASSES", {"channels last": ChannelsLastPasses})
     assert_outcome(notes_of_compared(habit_runs(habit, True)[2:4]), "channels last", reason)
+
+
+@pytest.mark.parametrize("filters", [False, True])
+def test_an_error_in_a_replay_fails_runs_as_in_the_plain_loop(filters):
+    assert (
+        "from step 6" in notes_of_compared(habit_runs("a late error", filters))["not_accelerated"]
+    )
+
+
+@pytest.mark.parametrize("filters", [False, True])
+def test_a_model_sees_the_attributes_that_its_optimizer_gives_a_weight(filters):
+    runs = habitual("reading a weight's attribute", "a late attribute", filters=filters)
+    assert "a parameter's temperature" in notes_of_compared(runs)["not_accelerated"]
+
+
+@pytest.mark.parametrize("filters", [False, True])
+def test_an_evaluation_sees_them_too(filters):
+    runs = habitual("evaluating with a weight's attribute", "a late attribute", filters=filters)
+    assert notes_of_compared(runs)["update"] == "lockstep"
+
+
+def test_an_evaluation_may_differentiate_a_pooling_twice():
+    notes = notes_of_compared(habit_runs("curvature in evaluation", True)[2:4])
+    assert_outcome(notes, "traced", None)
 
 
 @pytest.fixture

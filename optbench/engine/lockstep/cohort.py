@@ -20,6 +20,7 @@ from optbench.engine.randomness import watch_host_generators
 
 MOST_KEPT_CALLS = 32
 KEPT_GRADIENT_BYTES = 2**25
+_USUAL_ATTRIBUTES = {"grad", "requires_grad", "_is_param"}
 
 
 class Member(NamedTuple):
@@ -55,6 +56,11 @@ class Cohort:
         self._kept: list[Call] = []
         self._go_back: Callable[[], None] | None = None
         self._operations = Operations(len(rows), first.device)
+
+    @property
+    def has_set_attributes(self) -> bool:
+        """Whether the parameters hold anything of an optimizer's, such as `p.average`."""
+        return any(vars(p).keys() - _USUAL_ATTRIBUTES for p in self._parameters)
 
     def call(self, call: Call) -> Any:
         """Give what the action gave. If this raises `Apart`, the call has changed nothing."""

@@ -61,6 +61,11 @@ class Lockstep:
         self._wait, self._patience = 0, 1  # as for runs that are resumed from here
         self._has_retired = False
 
+    def show_attributes(self) -> None:
+        """Give the runs' own parameters what their optimizer has set, for an evaluation to read."""
+        if any(cohort.has_set_attributes for cohort in self._cohorts):
+            self.split()
+
     def retire(self, row: int) -> None:
         """The others are parted from it when next they are needed, which at the end is never."""
         self._has_retired |= self._members.pop(row, None) is not None

@@ -6,7 +6,7 @@ On a GPU these are CUDA graphs, side by side on streams of their own.
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ class Graph(NamedTuple):
 
 
 class Lane:
-    """A copy of the run's module with parameters of its own, and the run's own buffers.
+    """A copy of the run's module with trained parameters of its own. Other tensors are `shared`.
 
     Views of the stack's weights are misaligned, which on a GPU rules out the fastest kernels.
     """
@@ -49,11 +49,11 @@ class Lane:
     def __init__(self, run: Run, weights: list[Tensor], grads: list[Tensor], loss: Tensor) -> None:
         self.run, self._weights, self._grads, self._loss = run, weights, grads, loss
         trained = {*map(id, run.params)}
-        held = [x for x in PythonState(run.model, None).tensors if id(x) not in trained]
+        self.shared = [x for x in PythonState(run.model, None).tensors if id(x) not in trained]
         self._params = [nn.Parameter(x if x.is_cpu else x.clone()) for x in weights]
-        memo = {id(x): x for x in held} | dict(zip(map(id, run.params), self._params, strict=True))
+        memo = {id(x): x for x in self.shared}
+        memo |= zip(map(id, run.params), self._params, strict=True)
         self.stand_in = run.stand_in(deepcopy(run.model, memo))
-        self.changeable = [x for x in held if not isinstance(x, nn.Parameter)]
         self.graphs: dict[int, Graph] = {}
         """By the id of the held batch that each reads."""
 
@@ -82,9 +82,6 @@ class Lane:
 
 
 class ReplayedPasses(ModulePasses):
-    _capture_is_a_pass = False
-    """Whether `_capture` takes the step's pass, which `_replay` then leaves out."""
-
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
         self._losses = self.weights.new_zeros(len(runs))
@@ -98,7 +95,7 @@ class ReplayedPasses(ModulePasses):
         raise NotImplementedError
 
     def _later_pass(self) -> Tensor:
-        graphs = tried(self._graphs)  # From here on nothing can fail, so the runs may change.
+        graphs = tried(self._graphs)
         self._replay(graphs)
         for lane, graph in graphs:
             log_for(lane.run, graph.logged)
@@ -113,18 +110,14 @@ class ReplayedPasses(ModulePasses):
             )
         ]
         graphs, loaded = [], dict[int, list[Piece]]()
-        with ExitStack() as put_back:
-            for lane in map(self._lanes.__getitem__, self._live):
-                if (seed := lane.run.spec.seed) not in loaded:
-                    pieces = self._feed.shared_pieces(seed, self._done)
-                    loaded[seed] = self._batches[seed].load(pieces)
-                if (key := id(loaded[seed])) not in lane.graphs:
-                    self._feed.sign_of_life()
-                    put_back.callback(saved(lane.changeable))
-                    lane.graphs[key] = self._capture(lane, partial(lane.one_pass, loaded[seed]))
-                graphs.append((lane, lane.graphs[key]))
-            if self._capture_is_a_pass:
-                put_back.pop_all()
+        for lane in map(self._lanes.__getitem__, self._live):
+            if (seed := lane.run.spec.seed) not in loaded:
+                pieces = self._feed.shared_pieces(seed, self._done)
+                loaded[seed] = self._batches[seed].load(pieces)
+            if (key := id(loaded[seed])) not in lane.graphs:
+                self._feed.sign_of_life()
+                lane.graphs[key] = self._capture(lane, partial(lane.one_pass, loaded[seed]))
+            graphs.append((lane, lane.graphs[key]))
         return graphs
 
 
@@ -152,16 +145,20 @@ class LanePasses(ReplayedPasses):
                 logged.update(one_pass())
             return logged
 
-        with (
-            lane.repeatable(ALL_ON_HOST),
-            refusing_unseen_access(),
-            track.rehearsing(may_wait=False),
-        ):
-            laid_out()
-        with compiled_blocks(lane.stand_in.model) if self._compiled else nullcontext():
-            with track.rehearsing(may_wait=True):  # Kernels are chosen and compiled here.
+        put_back = saved(lane.shared)
+        try:
+            with (
+                lane.repeatable(ALL_ON_HOST),
+                refusing_unseen_access(),
+                track.rehearsing(may_wait=False),
+            ):
                 laid_out()
-            replay = track.capture(laid_out)
+            with compiled_blocks(lane.stand_in.model) if self._compiled else nullcontext():
+                with track.rehearsing(may_wait=True):  # Kernels are chosen and compiled here.
+                    laid_out()
+                replay = track.capture(laid_out)
+        finally:
+            put_back()
         self._capture_seconds += time.perf_counter() - start
         self.notes["capture_seconds"] = f"{self._capture_seconds:.4f}"
         return Graph(replay, logged)

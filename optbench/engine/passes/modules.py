@@ -56,6 +56,10 @@ class ModulePasses(FlatWeights):
         states = [*map(self._own_state, rows)]
         with self._arithmetic():
             scores = super().evaluate(rows)
+        for row in rows if self._arithmetic is not nullcontext else ():
+            if self._runs[row].failure:  # A Hessian, for one, needs torch's own layers.
+                self._runs[row].failure = None
+                scores |= super().evaluate([row])
         if change := next(filter(None, (state.change() for state in states)), None):
             self._obstacle = f"its evaluation changes {change}"
         return scores

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from torch import Tensor
 
 from optbench.engine.loop import Run
 from optbench.engine.passes.channels_last import arithmetic_for, gains_from_channels_last
@@ -18,7 +19,7 @@ MOST_WORK = 2**25
 
 
 class TracedPasses(ReplayedPasses):
-    _capture_is_a_pass = True
+    """A capture takes the step's pass, which `_replay` then leaves out."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         first = runs[0]
@@ -32,6 +33,15 @@ class TracedPasses(ReplayedPasses):
         self._arithmetic = arithmetic_for(first)
         self._traced_arithmetic = arithmetic_for(first, fuses=True)
         self._taken: set[Lane] = set()
+        self._backup = _Backup(but_for=[self.grads, self._losses])
+
+    def _later_pass(self) -> Tensor:
+        self._backup.renew()
+        try:
+            return super()._later_pass()
+        except Unfit:
+            self._backup.put_back()
+            raise
 
     def _capture(self, lane: Lane, one_pass: Callable[[], Entries]) -> Graph:
         def seed() -> None:
@@ -44,12 +54,34 @@ class TracedPasses(ReplayedPasses):
 
         seed()
         with lane.repeatable(PYTHONS_AND_NUMPYS), self._traced_arithmetic():
-            traced, logged = trace(one_pass)
+            traced, logged = trace(one_pass, self._backup.include)
         self._taken.add(lane)
         return Graph(seeded if traced.draws else traced.replay, logged)
 
     def _replay(self, graphs: Sequence[tuple[Lane, Graph]]) -> None:
         for lane, graph in graphs:
             if lane not in self._taken:
-                graph.replay()
+                tried(graph.replay)
         self._taken.clear()
+
+
+class _Backup:
+    """The memory that passes change, such as buffers, as it was before the step."""
+
+    def __init__(self, but_for: Sequence[Tensor]) -> None:
+        self._known = {x.untyped_storage() for x in but_for}
+        self._originals, self._copies = list[Tensor](), list[Tensor]()
+
+    def include(self, x: Tensor) -> None:
+        if (memory := x.untyped_storage()) not in self._known:
+            self._known.add(memory)
+            self._originals.append(torch.empty(0, dtype=torch.uint8).set_(memory))
+            self._copies.append(self._originals[-1].clone())
+
+    def renew(self) -> None:
+        if self._copies:
+            torch._foreach_copy_(self._copies, self._originals)
+
+    def put_back(self) -> None:
+        if self._copies:
+            torch._foreach_copy_(self._originals, self._copies)

@@ -29,6 +29,8 @@ READS_BACK = "it reads a tensor's value into Python"
 KNOWN_LIBRARIES = "aten", "mkldnn", "profiler"
 _GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 _CHANGE_MEMORY = aten.resize_, aten.resize_as_, aten.set_
+# `torch.tensor([x, y])` converts its items where no mode sees it.
+_READERS = "tolist", "numpy", "__bool__", "__complex__", "__float__", "__index__", "__int__"
 
 
 class Trace(NamedTuple):
@@ -37,12 +39,15 @@ class Trace(NamedTuple):
     """Whether it takes numbers from torch's generator."""
 
 
-def trace(function: Callable[[], Result]) -> tuple[Trace, Result]:
+def trace(
+    function: Callable[[], Result], before_writing: Callable[[Tensor], None] = lambda _: None
+) -> tuple[Trace, Result]:
     """Call it once. A replay does the same to the bit, and writes the result's tensors anew.
 
-    The result may hold those in lists, tuples and dicts.
+    The result may hold those in lists, tuples and dicts. `before_writing` hears of each change to
+    a tensor that the function did not make.
     """
-    recorder = _Recorder()
+    recorder = _Recorder(before_writing)
     token = tracer.set(recorder.note_launch)
     try:
         with refusing_unseen_access(), recorder:
@@ -84,8 +89,9 @@ class Writes(_Watcher):
 class _Recorder(_Watcher):
     """Tensors are told apart by their memory, so any chain of views is at most one call."""
 
-    def __init__(self) -> None:
+    def __init__(self, before_writing: Callable[[Tensor], None]) -> None:
         super().__init__()
+        self._before_writing = before_writing
         self.calls: list[Call] = []
         self.draws, self._numbers = False, count()
         self._variables = WeakKeyDictionary[torch.UntypedStorage, Variable]()
@@ -102,19 +108,24 @@ class _Recorder(_Watcher):
         if func is aten.lift_fresh.default:  # `torch.tensor(...)`, which may be changed in place
             func = aten.clone.default
         given = {_memory_of(x) for x in _tensors([args, kwargs])}
+        written = [*_written_by(func, args, kwargs)]
+        for x in written:
+            if _memory_of(x) not in self._variables:
+                self._before_writing(x)
         if substitute := substitute_for(func, args, kwargs):
             launch, operands = substitute
             launch()
             self._made(operands[0], given)
             self.note_launch(launch, operands, 1)
             return operands[0]
-        call = self._call(func.op, args, _written_by(func, args, kwargs))
+        call = self._call(func.op, args, written)
         call.kwargs = {name: self._operand(x, call) for name, x in kwargs.items()}
         may_draw = torch.Tag.nondeterministic_seeded in func.tags
         with self._drawing(call) if may_draw else nullcontext():
             result = func(*args, **kwargs)
         call.results = self._made(result, given)
         call.changes.update(_variables_in(call.results))
+        call.has_effect |= result is None and not written  # It is there to raise.
         return result
 
     def note_launch(self, launch: Launch, operands: Sequence[Tensor], results: int) -> None:
@@ -167,6 +178,8 @@ class _Recorder(_Watcher):
 
 def _require_static(func: OpOverload, args: Sequence[Any]) -> None:
     """What a replay calls, and on which shapes, must not depend on the numbers."""
+    if torch.is_inference_mode_enabled():  # There `reshape` is one call, and passes for a view.
+        raise Unfit("its pass uses inference_mode; use no_grad")
     if func is aten.index.Tensor:
         is_dynamic = any(x.dtype in (torch.bool, torch.uint8) for x in _tensors(args[1]))
     else:
@@ -186,8 +199,8 @@ def refusing_unseen_access() -> Iterator[None]:
 
     rebinding = partial(refuse, "its pass assigns to a tensor's data; use copy_")
     reading = partial(refuse, READS_BACK)
-    overrides = {"data": property(_GET_DATA, rebinding), "tolist": reading, "numpy": reading}
-    for name, override in overrides.items():  # Tensor inherits all three.
+    overrides = {"data": property(_GET_DATA, rebinding), **dict.fromkeys(_READERS, reading)}
+    for name, override in overrides.items():  # Tensor inherits them all.
         setattr(Tensor, name, override)
     try:
         yield

@@ -67,7 +67,8 @@ class VmapPasses(ModulePasses):
     def evaluate(self, rows: Sequence[int]) -> dict[int, dict[str, Any]]:
         first = self._runs[0]
         refreshes_buffers = first.optimizers.swaps_weights and any(1 for _ in first.model.buffers())
-        if self._groups and self._evaluates_together and not refreshes_buffers:
+        has_attributes = any(vars(p) for row in rows for p in self._runs[row].params)
+        if self._groups and self._evaluates_together and not (refreshes_buffers or has_attributes):
             with suppress(Unfit):
                 scores = [each for group in self._groups for each in tried(group.evaluate)]
                 return {row: scores[row] for row in rows}

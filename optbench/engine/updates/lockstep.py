@@ -1,6 +1,7 @@
 """The runs' own optimizers, joined into one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -58,6 +59,13 @@ class LockstepUpdate(OwnUpdate):
         super().retire(run)
         if self._lockstep:
             self._lockstep.retire(run)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        if self._lockstep:
+            self._lockstep.show_attributes()
+        with super().evaluating():
+            yield
 
     def state(self, run: int) -> None:
         if self._lockstep:
