@@ -167,6 +167,8 @@ class Stack:
         stacked = [saved["stacked"] for saved in self._saved]
         if not self._resources.accelerates:
             self._refused["all"] = "OPTBENCH_ACCELERATORS is false"
+        if self._specs[0].timing:  # Our kernels would time a built-in at twice a plugin's pace.
+            self._refused["all"] = ""
         if "all" in self._refused or self._is_parked or not _can_line_up(runs):
             stepper: Any = plain_stepper(runs, stacked)
         else:

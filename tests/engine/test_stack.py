@@ -160,8 +160,9 @@ def test_a_timing_run_reports_only_the_time_of_a_pass(monkeypatch):
     monkeypatch.setattr("optbench.engine.timing.ROUND_SECONDS", 0.01)
     (run,) = runs_of(small("mlp", steps=1), ["adam"])
 
-    (result,) = train(stack_of([run.model_copy(update={"timing": True})]))
+    (result,) = train(stack := stack_of([run.model_copy(update={"timing": True})]))
 
+    assert stack.notes == {"passes": "plain", "update": "plain"}  # as a plugin's would be
     assert (result.series, [*result.summary]) == ({}, ["seconds_per_pass"])
     assert result.summary["seconds_per_pass"] > 0
     assert result.outcome.state == "succeeded"

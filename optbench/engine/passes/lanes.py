@@ -126,7 +126,7 @@ class LanePasses(ReplayedPasses):
 
     def __init__(self, runs: Sequence[Run], compiled: bool = False) -> None:
         first = runs[0]
-        if first.device.type != DEVICE_TYPE or first.spec.timing:
+        if first.device.type != DEVICE_TYPE:
             raise Unfit
         if compiled and not tried(lambda: repays_compiling(first, len(runs))):
             raise Unfit
