@@ -37,11 +37,14 @@ class Net(nn.Module):
         self.limit = self.head.bias.abs().max().item() + 1e-3
         self.register_buffer("slow", torch.ones(()))
         self.first.bias.requires_grad_(False)
+        self.view = self.head.bias.detach() if habit == "a view of a weight" else None
         self.teacher = nn.Parameter(torch.zeros(()), requires_grad=False)
 
     def forward(self, x):
         if self.filters:
             images = self.filters(torch.stack([x, x.flip(1)], 1).view(-1, 2, 2, 2))
+            if self.habit == "a late write through a view" and len(x) == 5:
+                images.view(len(x), -1)[:, 3] = 0
             images = F.dropout(images, 0.2, self.training and self.habit == "dropout")
             x = images.view(len(x), -1)[:, 2:6]
         x = self.blocks(self.norm(self.first(x)) @ self.projections[0])
@@ -109,6 +112,8 @@ class Net(nn.Module):
                 x = x * F.binary_cross_entropy(share, torch.zeros(())).tanh()
             case "a frozen teacher":
                 x = x / self.teacher.add_(self.training).clamp(min=LATE)
+            case "a view of a weight" if is_late:
+                x = x * self.view.sum().exp()
             case "reading a weight's attribute":
                 x = x * getattr(self.head.weight, "temperature", 1)
             case "evaluating with a weight's attribute" if not self.training:

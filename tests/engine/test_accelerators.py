@@ -9,7 +9,9 @@ import torch
 from benchmarks.training.gradients import worst_error
 from optbench.engine import accelerators
 from optbench.engine.passes import blocks, lanes
+from optbench.engine.passes.batches import HeldBatches
 from optbench.engine.passes.channels_last import ChannelsLastPasses
+from optbench.engine.protocols import Unfit
 from tests.engine.recordings import RecordedTrack
 from tests.engine.stacks import float64, runs_of, small, stack_of, train, train_with_pauses
 
@@ -65,6 +67,7 @@ MODEL_HABITS = {
     "late reading back": "from step 7, it reads a tensor's value into Python",
     "a late counter": "from step 7, its pass changes Net.calls",
     "a late unused layer": "from step 7, some of its parameters get no gradient",
+    "a view of a weight": "its module holds a view of a parameter",
     # Each accelerator has words of its own for these.
     "a constant that it changes": "",
     "a clamp that bites late": "",
@@ -101,8 +104,9 @@ IN_CHANNELS_LAST = {
 
 
 def habit_runs(habit, filters=False):
-    # torch's own optimizer skips a parameter without a gradient.
-    entry = {"name": "adamw", "lr": RATES} if habit == "a late unused layer" else {}
+    # torch's own optimizer skips a parameter without a gradient, and changes the others in place.
+    needs_torchs = habit in ("a late unused layer", "a view of a weight")
+    entry = {"name": "adamw", "lr": RATES} if needs_torchs else {}
     return habitual(habit, filters=filters, **entry)
 
 
@@ -148,6 +152,19 @@ def test_an_evaluation_sees_them_too(filters):
 def test_an_evaluation_may_differentiate_a_pooling_twice():
     notes = notes_of_compared(habit_runs("curvature in evaluation", True)[2:4])
     assert_outcome(notes, "traced", None)
+
+
+def test_a_write_through_a_view_of_images_reaches_them():
+    notes = notes_of_compared(habit_runs("a late write through a view", True)[2:4])
+    assert_outcome(notes, "traced", "from step 7, its pass writes into a view of its images")
+
+
+def test_a_batch_that_cannot_be_copied_is_not_held():
+    class Named(dict):
+        pass
+
+    with pytest.raises(Unfit, match="a class of their own"):
+        HeldBatches().load([Named(x=torch.ones(3))])
 
 
 @pytest.fixture

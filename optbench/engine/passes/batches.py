@@ -1,6 +1,7 @@
 """Batches at fixed addresses, for passes that are replayed."""
 
 from collections.abc import Hashable
+from operator import is_
 from typing import Any
 
 import torch
@@ -25,6 +26,8 @@ class HeldBatches:
             torch._foreach_copy_(self._held[key][1], tensors)
         elif len(self._held) < MOST_SHAPES:
             _outline(copy := tree_map_only(Tensor, torch.clone, batch), own := list[Tensor]())
+            if any(map(is_, own, tensors)):  # Later batches would overwrite the problem's data.
+                raise Unfit("its batches are of a class of their own; give plain tuples or dicts")
             self._held[key] = copy, own
         else:
             raise Unfit("its batches keep changing shape; pad them to one")

@@ -47,16 +47,21 @@ class ChannelsLast(TorchFunctionMode):
         super().__init__()
         self._fuses = fuses
         self._latest: _Made | None = None
+        self._false_view: Tensor | None = None
+        """The latest copy that was given in place of a view."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, latest, self._latest = kwargs or {}, self._latest, None
+        if self._false_view is not None and self._false_view._version:
+            self._false_view = None
+            raise Unfit("its pass writes into a view of its images")
         if func is F.conv2d and args and args[0].dim() == 4:
             # `contiguous` would leave grey images as they are, and then all that comes of them.
             return func(args[0].to(memory_format=torch.channels_last), *args[1:], **kwargs)
         if not (args and _is_channels_last(x := args[0])):
-            return _in_any_layout(func, args, kwargs)
+            return self._in_any_layout(func, args, kwargs)
         before = latest if latest and latest.result is x else _Made(x, x, Layers())
         if func in _NORMS and x.numel() >= LEAST_NORMALISED and pixels.suits(x):
             layers = Layers(_NORMS[func](*args, **kwargs))
@@ -76,7 +81,16 @@ class ChannelsLast(TorchFunctionMode):
         if _fills_memory_in_order(func):
             usual = func(x.contiguous(), *args[1:], **kwargs)
             return x.copy_(usual) if _is_in_place(func, kwargs) else usual
-        return _in_any_layout(func, args, kwargs)
+        return self._in_any_layout(func, args, kwargs)
+
+    def _in_any_layout(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        is_view = func in _RESHAPES and not (kwargs or isinstance(args[-1], torch.dtype))
+        if not is_view or args[0].is_contiguous():
+            return func(*args, **kwargs)
+        result = _RESHAPES[func](*args)
+        if not (result._is_view() or result.is_inference()):
+            self._false_view = result
+        return result
 
     def _noted(self, result: Tensor, images: Tensor, layers: Layers) -> Tensor:
         if self._fuses and result is not images:
@@ -131,12 +145,6 @@ class ChannelsLastPasses(ModulePasses):
         for row, entries in logged.items():
             log_for(self._runs[row], entries)
         return losses
-
-
-def _in_any_layout(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    if func in _RESHAPES and not (args[0].is_contiguous() or kwargs):
-        func = func if isinstance(args[1], torch.dtype) else _RESHAPES[func]
-    return func(*args, **kwargs)
 
 
 def _mean_over_pixels(

@@ -35,6 +35,8 @@ class ModulePasses(FlatWeights):
 
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
+        if _holds_view_of_weights(runs[0]):
+            raise Unfit("its module holds a view of a parameter; take it in forward, or clone it")
         self._done = 0
         self._grad_views = self.views(self.grads)
         self._own_states: dict[int, PythonState] = {}
@@ -86,6 +88,13 @@ class ModulePasses(FlatWeights):
         if row not in self._own_states:
             self._own_states[row] = PythonState(self._runs[row].model, self._runs[row].problem.loss)
         return self._own_states[row]
+
+
+def _holds_view_of_weights(run: Run) -> bool:
+    """It would not follow the weights of a stand-in."""
+    trained, memory = {*map(id, run.params)}, {p.untyped_storage() for p in run.params}
+    others = (x for x in PythonState(run.model, None).tensors if id(x) not in trained)
+    return any(x.layout == torch.strided and x.untyped_storage() in memory for x in others)
 
 
 def log_for(run: Run, entries: dict[str, Any]) -> None:
