@@ -1,10 +1,14 @@
 """A replay gives what torch gives on the new numbers, whichever kernels stand in for torch's."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 from optbench.engine.passes.traces import trace
+from optbench.engine.protocols import Unfit
 from optbench.kernels.cpu.substitutes import substitute_for
 
 aten = torch.ops.aten
@@ -102,6 +106,15 @@ def test_a_replay_follows_views_and_changes_in_place():
 
     x = torch.randn(4, 5)
     torch.testing.assert_close(replayed(function, x), function(x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "read", [np.from_dlpack, lambda x: torch.tensor_split(x, x), lambda x: x.tensor_split(x)]
+)
+def test_what_reads_numbers_out_of_sight_is_not_traced(read):
+    with pytest.raises(Unfit, match="reads a tensor's value"):
+        trace(partial(read, x := torch.arange(3)))
+    assert len(read(x))
 
 
 def test_a_replay_leaves_out_what_nothing_needs():

@@ -5,7 +5,7 @@ longer than those do. A trace notes the calls, and `flat_code` makes one functio
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
@@ -30,7 +30,8 @@ KNOWN_LIBRARIES = "aten", "mkldnn", "profiler"
 _GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 _CHANGE_MEMORY = aten.resize_, aten.resize_as_, aten.set_
 # `torch.tensor([x, y])` converts its items where no mode sees it.
-_READERS = "tolist", "numpy", "__bool__", "__complex__", "__float__", "__index__", "__int__"
+_CONVERSIONS = "__bool__", "__complex__", "__float__", "__index__", "__int__"
+_READERS = "tolist", "numpy", "__dlpack__", "tensor_split", *_CONVERSIONS
 
 
 class Trace(NamedTuple):
@@ -199,14 +200,19 @@ def refusing_unseen_access() -> Iterator[None]:
 
     rebinding = partial(refuse, "its pass assigns to a tensor's data; use copy_")
     reading = partial(refuse, READS_BACK)
-    overrides = {"data": property(_GET_DATA, rebinding), **dict.fromkeys(_READERS, reading)}
-    for name, override in overrides.items():  # Tensor inherits them all.
-        setattr(Tensor, name, override)
-    try:
+    overrides: dict[tuple[Any, str], Any] = {(Tensor, name): reading for name in _READERS}
+    overrides |= {
+        (torch, "tensor_split"): reading,
+        (Tensor, "data"): property(_GET_DATA, rebinding),
+    }
+    with ExitStack() as undo:
+        for (owner, name), override in overrides.items():
+            if name in vars(owner):
+                undo.callback(setattr, owner, name, vars(owner)[name])
+            else:
+                undo.callback(delattr, owner, name)
+            setattr(owner, name, override)
         yield
-    finally:
-        for name in overrides:
-            delattr(Tensor, name)
 
 
 def _written_by(func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Tensor]:
