@@ -101,7 +101,8 @@ def gaps_found(scenario: Scenario, seeds: int, jobs: int) -> float:
 def searched(shape: str, axes: int, budget: int, depth: float, jobs: int) -> Twins:
     """Two searches of one landscape, which rises by `depth` noises along half an axis.
 
-    A `bowl` is quadratic. At a `cliff`, higher rates are steadily better until they diverge.
+    A `bowl` is quadratic, and a `valley` a bowl that rises a tenth as much along all but the
+    rate. At a `cliff`, higher rates are steadily better until they diverge.
     """
     names = ["lr", "weight_decay", "eps", "clip_grad_norm", "schedule.warmup_fraction"][:axes]
     ranges = {"schedule": {"name": "constant"}} if axes == 5 else {}
@@ -114,7 +115,8 @@ def searched(shape: str, axes: int, budget: int, depth: float, jobs: int) -> Twi
         if shape == "cliff" and along_rate > 0:
             return DIVERGED
         of_rate = -along_rate if shape == "cliff" else along_rate**2
-        height = depth * (of_rate + sum(each**2 for each in along_others))
+        of_others = sum(each**2 for each in along_others) / (10 if shape == "valley" else 1)
+        height = depth * (of_rate + of_others)
         own, on_test, on_val = rng.normal(size=3).tolist()
         return accuracy(
             *(0.7 + NOISE * (0.8 * own + 0.6 * each - height) for each in (on_test, on_val))
@@ -127,7 +129,7 @@ def searched(shape: str, axes: int, budget: int, depth: float, jobs: int) -> Twi
 
 
 SEARCHES = [(1, 8), (1, 16), (2, 8), (3, 8), (3, 16), (5, 32)]
-LANDSCAPES = [("bowl", 5), ("bowl", 50), ("cliff", 5), ("cliff", 50)]
+LANDSCAPES = [("bowl", 5), ("bowl", 50), ("cliff", 5), ("cliff", 50), ("valley", 50)]
 EQUALLY_GOOD = {
     "2 entries": Scenario(),
     "2 entries, grids": Scenario(choice="grid"),
@@ -169,7 +171,7 @@ def over_seeds(jobs: int = 1000) -> None:
 def landscapes(jobs: int = 400, *rows: int) -> None:
     """Each cell has the false winners, how often twice the noise is found, and luck's share."""
     titles = [f"{shape} of depth {depth}" for shape, depth in LANDSCAPES]
-    print(f"| axes | budget | {' | '.join(titles)} |\n" + "| --- " * 6 + "|")
+    print(f"| axes | budget | {' | '.join(titles)} |\n" + "| --- " * 7 + "|")
     for axes, budget in [SEARCHES[row] for row in rows] or SEARCHES:
         pairs = (searched(shape, axes, budget, depth, jobs) for shape, depth in LANDSCAPES)
         cells = [

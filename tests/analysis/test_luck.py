@@ -113,11 +113,12 @@ def test_a_cliff_beside_the_best_adds_to_the_luck_of_several_axes(beyond):
         return result.pairs[0].search_luck
 
     # Both searches are one round of the same points, with the same finalists.
-    assert luck(beyond) > 1.4 * luck(accuracy(0.74))
+    assert luck(beyond) > 1.1 * luck(accuracy(0.74))
 
 
-def test_two_searches_beside_a_cliff_seldom_have_a_winner():
-    assert searched("cliff", axes=2, budget=8, depth=50, jobs=100).false_winners() < 0.12
+@pytest.mark.parametrize("shape", ["cliff", "valley"])
+def test_two_searches_of_an_uneven_space_seldom_have_a_winner(shape):
+    assert searched(shape, axes=2, budget=8, depth=50, jobs=100).false_winners() < 0.12
 
 
 def test_two_searches_of_one_space_seldom_have_a_winner():

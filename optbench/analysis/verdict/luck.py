@@ -14,9 +14,13 @@ from optbench.analysis.verdict.statistics import Sample, mean, residual_std
 from optbench.results.jobs import JobRun
 from optbench.spec.axes.sampling import size_of
 
-# Both were chosen on simulated and real searches. benchmarks/verdict.py and searches.py check them.
+# These were chosen on simulated and real searches. benchmarks/verdict.py and searches.py check them.
 SHARE_OF_A_STEP = 0.5
-AXES_FOR_A_CLIFF = 2
+# What noise alone may put between two neighbouring finalists, in standard errors, squared.
+NOISE_IN_A_STEP = 2.5
+# With no more tries than this for each axis, finalists share a corner and hide what lies beyond.
+FEW_TRIES = 4
+AXES_FOR_FEW_TRIES = 1.5
 MOST_BUDGET_NEEDED = 1024
 
 
@@ -44,14 +48,23 @@ def with_luck(
         return min(better_half, gap.std or 0) if _tried_all(contender) else better_half
 
     def shortfalls(contender: Contender) -> tuple[float, float]:
+        """By noise, and by the step between the finalists."""
         most = min(room(contender), room(other))
-        finalists, axes = table(contender.finalists.values()), contender.entry.axes
-        noise = min(_noise(finalists, of_a_run), most)
-        best = finalists[: axes + 1]
+        finalists = table(contender.finalists.values())
+        seeds = min(map(len, finalists), default=1)
+
+        def deviation(rows: list[list[float]]) -> float:
+            raced = residual_std([row[:seeds] for row in rows])
+            return of_a_run if raced is None else raced
+
+        best = finalists[: contender.entry.axes + 1]
         steps = max(len(best) - 1, 1)
-        width, by_noise = min(_range(best), most), noise * math.sqrt(2 * steps)
+        width = min(_range(best), most)
+        by_noise = deviation(best) * math.sqrt(NOISE_IN_A_STEP * steps / seeds)
         step = math.sqrt(max(width - by_noise, 0)) * math.sqrt(width + by_noise) / steps
-        return noise, SHARE_OF_A_STEP * step * (axes + AXES_FOR_A_CLIFF * _is_cornered(contender))
+        # A finalist that stumbles on a seed has lost the race, and says little of the others.
+        noise = min(deviation(finalists), 2 * of_a_run) / math.sqrt(seeds)
+        return min(noise, most), SHARE_OF_A_STEP * step * _steps_away(contender)
 
     by_kind = zip(shortfalls(leader), shortfalls(other), strict=True)
     return gap._replace(luck=math.hypot(*map(mean, by_kind)))
@@ -66,24 +79,22 @@ def budget_needed(budget: int, luck: float, allowed: float) -> int | None:
     return needed if needed <= MOST_BUDGET_NEEDED else None
 
 
-def _is_cornered(contender: Contender) -> bool:
-    """Among several axes, the best may lie against a cliff, which is hard to follow.
+def _steps_away(contender: Contender) -> float:
+    """One for each axis, and more where several are hard to search."""
+    axes = contender.entry.axes
+    if axes < 2 or not contender.chosen:
+        return axes
+    if _is_at_a_cliff(contender, contender.chosen):
+        return 2 * axes
+    return axes + AXES_FOR_FEW_TRIES * (len(contender.tried) <= FEW_TRIES * axes)
 
-    There is one where a try diverged, or the worst had a higher rate than the best.
-    """
-    if contender.entry.axes < 2 or not contender.chosen:
-        return False
+
+def _is_at_a_cliff(contender: Contender, chosen: JobRun) -> bool:
+    """A try diverged, or the worst had a higher rate than the best."""
     *_, worst = contender.tried.values()
-    best, last = (run.varied.get("lr") for run in (contender.chosen, worst[0]))
+    best, last = (run.varied.get("lr") for run in (chosen, worst[0]))
     is_higher = isinstance(best, float) and isinstance(last, float) and last > best
     return is_higher or None in scores(worst, contender.selected_on)
-
-
-def _noise(finalists: list[list[float]], of_a_run: float) -> float:
-    """The standard error of a finalist's mean. One that stumbles on a seed would overstate it."""
-    seeds = min(map(len, finalists), default=1)
-    raced = residual_std([row[:seeds] for row in finalists])
-    return (of_a_run if raced is None else min(raced, 2 * of_a_run)) / math.sqrt(seeds)
 
 
 def _range(table: list[list[float]]) -> float:
