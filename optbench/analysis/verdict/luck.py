@@ -14,13 +14,14 @@ from optbench.analysis.verdict.statistics import Sample, mean, residual_std
 from optbench.results.jobs import JobRun
 from optbench.spec.axes.sampling import size_of
 
-# These were chosen on simulated and real searches. benchmarks/verdict.py and searches.py check them.
+# These were fitted to simulated and real searches: see benchmarks/verdict.py and searches.py.
 SHARE_OF_A_STEP = 0.5
 # What noise alone may put between two neighbouring finalists, in standard errors, squared.
 NOISE_IN_A_STEP = 2.5
-# With no more tries than this for each axis, finalists share a corner and hide what lies beyond.
+# With few tries for each axis, or many axes, finalists share a corner and hide what lies beyond.
 FEW_TRIES = 4
-AXES_FOR_FEW_TRIES = 1.5
+MANY_AXES = 4
+HIDDEN_STEPS = 1.5
 MOST_BUDGET_NEEDED = 1024
 
 
@@ -86,7 +87,8 @@ def _steps_away(contender: Contender) -> float:
         return axes
     if _is_at_a_cliff(contender, contender.chosen):
         return 2 * axes
-    return axes + AXES_FOR_FEW_TRIES * (len(contender.tried) <= FEW_TRIES * axes)
+    is_sparse = len(contender.tried) <= FEW_TRIES * axes or axes >= MANY_AXES
+    return axes + HIDDEN_STEPS * is_sparse
 
 
 def _is_at_a_cliff(contender: Contender, chosen: JobRun) -> bool:
