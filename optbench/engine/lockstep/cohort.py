@@ -37,8 +37,8 @@ class Call(NamedTuple):
     action: Callable[..., Any]
     numbers: Sequence[Sequence[Any]] = ()
     """Each has a value for every run."""
-    grads: Tensor | None = None
-    """[runs, parameters]"""
+    grads: Sequence[Tensor] | None = None
+    """One [runs, ...] for each parameter."""
     losses: Tensor | None = None
 
 
@@ -47,15 +47,13 @@ class Cohort:
         self.rows = rows
         self._joint = Joint(members)
         self._parameters: Sequence[Stacked] = self._joint.root.parameters
-        self._sizes = [p.numel() for p in members[0].parameters]
-        first = members[0].parameters[0]
-        self._index = torch.tensor(rows, device=first.device)
-        depth = KEPT_GRADIENT_BYTES // (len(rows) * sum(self._sizes) * first.itemsize)
-        depth = min(max(depth, 2), MOST_KEPT_CALLS)
-        self._kept_grads = first.new_empty(depth, len(rows), sum(self._sizes))
+        first = members[0].parameters
+        self._index = torch.tensor(rows, device=first[0].device)
+        depth = KEPT_GRADIENT_BYTES // (len(rows) * sum(p.nbytes for p in first))
+        self._most_kept = min(max(depth, 2), MOST_KEPT_CALLS)
         self._kept: list[Call] = []
         self._go_back: Callable[[], None] | None = None
-        self._operations = Operations(len(rows), first.device)
+        self._operations = Operations(len(rows), first[0].device)
 
     @property
     def has_set_attributes(self) -> bool:
@@ -64,15 +62,21 @@ class Cohort:
 
     def call(self, call: Call) -> Any:
         """Give what the action gave. If this raises `Apart`, the call has changed nothing."""
-        if self._go_back is None or len(self._kept) == len(self._kept_grads):
+        if self._go_back is None or len(self._kept) == self._most_kept:
             self._go_back, self._kept = None, []
             self._go_back = self._joint.snapshot()
             if self._go_back is None:
                 raise Apart("it holds an object that cannot be copied")
-        call = self._own_part(call)
+        numbers = [gathered([values[row] for row in self.rows]) for values in call.numbers]
+        own = Call(call.action, numbers, *self._own_rows(call))
+
+        def untouched(place: int) -> Tensor:
+            assert call.grads
+            return self._copy_of(call.grads[place])
+
         try:
             has_drawn = watch_host_generators()
-            result = self._make(call)
+            result = self._make(own, untouched)
             if has_drawn():
                 raise Apart("it draws random numbers")
         except Apart:
@@ -80,7 +84,10 @@ class Cohort:
             for earlier in self._kept:
                 self._repeat(earlier)
             raise
-        self._kept.append(call)
+        if own.grads:  # Most optimizers only read them, which saves a second copy.
+            kept = [untouched(at) if _is_used(x) else x for at, x in enumerate(own.grads)]
+            own = own._replace(grads=kept)
+        self._kept.append(own)
         return result
 
     def write_weights(self, weights: Sequence[Tensor]) -> None:
@@ -95,23 +102,28 @@ class Cohort:
     def split(self) -> None:
         self._joint.split()
 
-    def _own_part(self, call: Call) -> Call:
-        numbers = [gathered([values[row] for row in self.rows]) for values in call.numbers]
+    def _own_rows(self, call: Call) -> tuple[Any, ...]:
         if call.grads is None or call.losses is None:
-            return Call(call.action, numbers)
-        grads = torch.index_select(
-            call.grads, 0, self._index, out=self._kept_grads[len(self._kept)]
-        )
-        return Call(call.action, numbers, grads, call.losses.detach().index_select(0, self._index))
+            return ()
+        return [*map(self._copy_of, call.grads)], self._copy_of(call.losses.detach())
+
+    def _copy_of(self, x: Tensor) -> Tensor:
+        """Of this cohort's rows."""
+        if len(self.rows) == x.shape[0]:
+            return x.clone(memory_format=torch.contiguous_format)
+        return x.index_select(0, self._index)
 
     def _repeat(self, call: Call) -> None:
+        kept = call.grads or []
+        copies = call._replace(grads=call.grads and [x.clone() for x in kept])
         try:
-            self._make(call)
+            self._make(copies, lambda place: kept[place].clone())
         except Apart as apart:
             raise RuntimeError(f"the optimizer did not repeat a step: {apart.reason}") from apart
 
-    def _make(self, call: Call) -> Any:
-        closure = None if call.grads is None else self._hand_over(call)
+    def _make(self, call: Call, untouched: Callable[[int], Tensor]) -> Any:
+        """The optimizer gets the call's own gradients, and `untouched` makes one of them anew."""
+        closure = None if call.grads is None else self._hand_over(call, untouched)
         aparts: list[Apart] = []
         token = raised.set(aparts)
         try:
@@ -133,20 +145,19 @@ class Cohort:
             p.grad = None
         return result
 
-    def _hand_over(self, call: Call) -> Callable[..., Tensor]:
-        """Give the parameters fresh gradients, and return a closure that repeats this pass."""
+    def _hand_over(self, call: Call, untouched: Callable[[int], Tensor]) -> Callable[..., Tensor]:
+        """Give the parameters their gradients, and return a closure that repeats this pass."""
         assert call.grads is not None
         losses, parameters, calls = call.losses, self._parameters, 0
-        grads = call.grads.split(self._sizes, dim=1)
-        weights = [(p.rows, p.rows._version) for p in parameters]
+        weights = [(rows := p.rows, rows._version) for p in parameters]
+        given = [(rows.detach(), rows._version) for rows in map(_laid_out, call.grads, parameters)]
+        for p, (rows, _) in zip(parameters, given, strict=True):
+            p.grad = stacked(rows)
 
-        given: dict[int, tuple[Tensor, int]] = {}
-
-        def give() -> None:
-            for place, (p, grad) in enumerate(zip(parameters, grads, strict=True)):
-                if p.grad is None or place not in given or _has_changed(p.grad, *given[place]):
-                    p.grad = stacked(rows := torch.empty_like(p.rows).copy_(grad.view_as(p.rows)))
-                    given[place] = rows, rows._version
+        def give_again() -> None:
+            for place, p in enumerate(parameters):
+                if p.grad is None or _has_changed(p.grad, *given[place]):
+                    p.grad = stacked(_laid_out(untouched(place), p))
 
         def closure(*_: Any, **__: Any) -> Tensor:
             nonlocal calls
@@ -156,14 +167,23 @@ class Cohort:
                 if calls > 1 or any(_has_changed(p, *before) for p, before in pairs):
                     raise Apart("it asks for the loss at other weights, or more than once")
                 if torch.is_grad_enabled():
-                    give()
+                    give_again()
                 assert losses is not None
                 loss = stacked(losses.clone())
             loss.is_closure_loss = loss.requires_grad = torch.is_grad_enabled()  # type: ignore[attr-defined]
             return loss
 
-        give()
         return closure
+
+
+def _laid_out(grad: Tensor, p: Stacked) -> Tensor:
+    return grad if p.rows.is_contiguous() else torch.empty_like(p.rows).copy_(grad)
+
+
+def _is_used(grad: Tensor) -> bool:
+    """Whether it was changed, or its memory has holders besides it and the storage asked here."""
+    memory = grad.untyped_storage()
+    return bool(grad._version or torch._C._storage_Use_Count(memory._cdata) > 2)
 
 
 def _has_changed(x: Stacked, rows: Tensor, version: int) -> bool:

@@ -127,6 +127,20 @@ for _method, _formula in _METHODS.items():
         setattr(Stacked, _method, _deferring(_method, *_formula))
 
 
+def _direct(name: str) -> Any:
+    """An attribute or a method of `Stacked` that goes to its rule at once, not through torch."""
+    usual = getattr(Tensor, name)
+    is_method, unwatched = callable(usual), torch._C.DisableTorchFunction
+    func = usual if is_method else usual.__get__
+    rule = _rule(func)
+
+    def call(*args: Any, **options: Any) -> Any:
+        with unwatched():
+            return rule(func, args, options, 0)
+
+    return call if is_method else property(call, usual.__set__)
+
+
 def _name(func: Any) -> str:
     name: str = getattr(func, "__name__", "")
     return func.__self__.__name__ if name in ("__get__", "__set__") else name
@@ -137,6 +151,8 @@ def _rule(func: Function) -> Rule:
     name = _name(func)
     is_special = name.startswith("__")
     name = name.strip("_") if is_special else name
+    if func is torch._C._set_grad_enabled:
+        return lambda func, args, *_: func(*args)
     if name == "data":
         return _set_data if func.__name__ == "__set__" else _detach
     if name in SAME_FOR_ROWS:
@@ -497,3 +513,6 @@ _OTHERS: dict[str, Rule] = {
     **dict.fromkeys(("mm", "matmul", "addmm", "addmm_"), _product),
     **dict.fromkeys(("tolist", "format", "repr", "equal", "allclose"), _run_by_run),
 }
+
+for _question in ("data", "shape", "ndim", "dim", "size", "numel", "__len__", "is_sparse", "dtype"):
+    setattr(Stacked, _question, _direct(_question))

@@ -34,6 +34,7 @@ class LockstepUpdate(OwnUpdate):
             raise Unfit
         super().__init__(runs, objective)
         self._join = partial(Lockstep, weights=objective.views(weights), narrowest=NARROWEST)
+        self._stacked_grads = objective.views(objective.grads)
         self._lockstep: Lockstep | None = None
         self._is_scheduled = any(run.spec.configuration.schedule for run in runs)
 
@@ -46,7 +47,7 @@ class LockstepUpdate(OwnUpdate):
         factors: list[float | None] = [None] * self._width
         for row, run in self._runs.items() if self._is_scheduled else ():
             factors[row] = run.optimizers.factor(self._done)
-        results = self._call(Call(_step, [factors], self._objective.grads, loss))
+        results = self._call(Call(_step, [factors], self._stacked_grads, loss))
         stepped = {row: Stepped(*result) for row, result in results.items()}
         if alone := [(row, run) for row, run in self._working() if row not in stepped]:
             stepped |= self._step_each(alone, loss)

@@ -104,8 +104,9 @@ def in_lockstep(builds, steps=STEPS, dtype=torch.float64, split_at=()):
             for stacked, p in zip(weights, passes.parameters, strict=True):
                 p.data = stacked[row].clone()
             losses.append(passes.closure())
-            grads.append(flat(p.grad for p in passes.parameters))
-        call(Call(step, (), torch.stack(grads), torch.stack(losses)), lambda r, n=number: r.step(n))
+            grads.append([p.grad for p in passes.parameters])
+        grads = [*map(torch.stack, zip(*grads, strict=True))]
+        call(Call(step, (), grads, torch.stack(losses)), lambda r, n=number: r.step(n))
         widths.append(sorted(lockstep.widths))
         for mode in ("eval", "train") if number % 5 == 0 else ():
             call(Call(switch, [[mode] * len(runs)]), lambda r, m=mode: switch(r.optimizer, None, m))

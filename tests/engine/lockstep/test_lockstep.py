@@ -136,10 +136,16 @@ def test_runs_that_take_different_branches_are_regrouped_and_the_line_is_named()
     assert "differ in a condition (sgd.py, line" in result.reason
 
 
+def changes_the_last_gradient(_, p, state, lr):
+    p.sub_(state.get("last", torch.zeros_like(p)).mul_(lr))
+    state["last"] = p.grad.data
+
+
+@pytest.mark.parametrize("habit", [keeps_gradients, changes_gradients, changes_the_last_gradient])
 @pytest.mark.parametrize("when", [1, 2, 6, 11])
-def test_runs_that_part_in_the_middle_of_a_step_go_on_from_its_start(when):
+def test_runs_that_part_in_the_middle_of_a_step_go_on_from_its_start(when, habit):
     def rule(optimizer, p, state, lr):
-        keeps_gradients(optimizer, p, state, lr)
+        habit(optimizer, p, state, lr)
         if optimizer.count == when and p.ndim == 2 and lr > 0.03:
             state["m"].zero_()
 
