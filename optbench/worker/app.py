@@ -173,6 +173,8 @@ class Worker:
             log.error("%s", error)
         except Refusal as error:
             log.error("%s", error)
+        except OSError as error:
+            log.warning("The artifact store or this disk failed: %s", error)
         except Exception:
             log.exception("Unexpected error; carrying on")
         return None

@@ -15,6 +15,8 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Self
 
+import psutil
+
 from optbench.bundles.selection import plugin_files
 from optbench.settings import Settings
 from optbench.worker.devices import Device
@@ -106,7 +108,8 @@ class Trainer:
         except Empty:
             # Not by the clock, which would count the time that this process was frozen itself.
             self._silent_seconds += timeout
-            self._require_life(max(stall_seconds, LOADING_SECONDS * self._is_loading))
+            is_loading = self._is_loading and not self._is_stopped
+            self._require_life(max(stall_seconds, LOADING_SECONDS * is_loading))
             raise TimeoutError from None
         if message is _GONE:
             raise TrainerDied(self._cause_of_death())
@@ -120,6 +123,13 @@ class Trainer:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+
+    @property
+    def _is_stopped(self) -> bool:
+        """As by SIGSTOP, which an idle trainer may have got long before it was asked to load."""
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED
+        return False
 
     def _listen(self) -> None:
         with suppress(EOFError, OSError):

@@ -1,5 +1,6 @@
 """A slot with plugins has a second trainer for built-in runs, and the two must get along."""
 
+import signal
 import threading
 from contextlib import closing, nullcontext
 from types import SimpleNamespace
@@ -17,10 +18,10 @@ from optbench.store.reads.jobs import get_job
 from optbench.store.reads.overview import list_workers
 from optbench.worker.cores import Cores
 from optbench.worker.devices import Device
-from optbench.worker.messages import Rest
+from optbench.worker.messages import Check, Rest
 from optbench.worker.presence import Presence
 from optbench.worker.slot import Slot
-from optbench.worker.trainer import start_trainers
+from optbench.worker.trainer import TrainerDied, start_trainers
 
 PLUGIN = "import torch\nclass Mine(torch.optim.SGD): pass\n"
 
@@ -83,3 +84,12 @@ def test_a_gpu_that_the_second_has_filled_is_freed_and_not_given_up(service):
     slot.last_used = second
     slot.drain()
     assert [each.obstacle for each in list_workers(service.db)] == [None]
+
+
+def test_one_that_was_stopped_while_idle_is_not_given_the_hour_that_loading_gets(service):
+    (trainer,) = start_trainers(service.settings, [Device("cpu", "seat")], [])
+    trainer._process.send_signal(signal.SIGSTOP)
+    patience = iter(range(50, -1, -1))
+    with pytest.raises(TrainerDied, match="made no progress"):
+        trainer.ask(Check([], set(), None), 0.3, lambda: bool(next(patience)))
+    assert not trainer.is_alive
