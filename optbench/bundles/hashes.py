@@ -47,6 +47,11 @@ def library_hash(name: str) -> str:
     return digest(sorted((file.name, file_hash(file)) for file in files)) if files else MISSING
 
 
+@lru_cache(maxsize=2**10)
+def is_compiled(library: str) -> bool:
+    return any(file.suffix != ".py" for file in library_files(library))
+
+
 def library_files(name: str) -> list[Path]:
     try:
         spec = importlib.util.find_spec(name)

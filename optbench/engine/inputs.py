@@ -13,9 +13,10 @@ import torch
 
 from optbench.engine.environment import hardware_of
 from optbench.engine.loaders import Loader, Request
+from optbench.engine.rehearsal import rehearse
 from optbench.engine.resources import BrokenProblem, Resources
 from optbench.problems.contract import Problem
-from optbench.results.inputs import PINNED, UNSURE, Inputs
+from optbench.results.inputs import PINNED, UNSURE, Inputs, rehearsal_of
 from optbench.spec.fields import digest
 from optbench.spec.runs import ProblemWorkload, RunSpec
 
@@ -27,7 +28,7 @@ HASHING_SHARE = 0.01
 
 
 class RunInputs:
-    def __init__(self, resources: Resources, loop: str) -> None:
+    def __init__(self, resources: Resources, loop: str, device: str = "cpu") -> None:
         """`loop` is this process's revision of that part, which a bundle may have changed."""
         self._resources, self._log = resources, resources.plugins.inputs
         self._loop = " ".join([loop, *resources.plugins.patches()])
@@ -35,6 +36,8 @@ class RunInputs:
         self._jobs: set[str] = set()
         self._data: dict[str, tuple[Inputs, float]] = {}
         """By problem, with the time at which to look again."""
+        self._device = device
+        self._rehearsals: dict[str, tuple[str, float]] = {}
 
     def is_outdated(self, job_id: str) -> bool:
         """Whether only a new process would see the present. A job's first stack looks deeper."""
@@ -42,6 +45,7 @@ class RunInputs:
             return self._is_stale()
         self._jobs.add(job_id)
         self._data.clear()
+        self._rehearsals.clear()
         self._resources.forget_problem()
         return self._is_stale() or self._log.changed_since_read()
 
@@ -49,12 +53,38 @@ class RunInputs:
         """Call it before they train, since it also notes the files that their options name."""
         for run in runs:
             self._log.note_named(run.plugins, re.findall(r'"([^"]*)"', run.model_dump_json()))
-        return {name: self._log.present(name) for name in names} | self._unread(runs)
+        present = {name: self._log.present(name) for name in names} | self._unread(runs)
+        return present | self._rehearsed(runs, names, time.monotonic())
 
     def of(self, runs: Sequence[RunSpec]) -> Inputs | None:
         """None for runs that use no plugin."""
         sources = {source for run in runs for source in run.plugins}
-        return self._log.of(sources) | self._unread(runs) if sources else None
+        if not sources:
+            return None
+        return self._rehearsed(runs) | self._log.of(sources) | self._unread(runs)
+
+    def may_read_unheard(self, runs: Sequence[RunSpec]) -> bool:
+        return self._log.may_read_unheard({source for run in runs for source in run.plugins})
+
+    def _rehearsed(
+        self, runs: Sequence[RunSpec], asked: Collection[str] = (), now: float = 0
+    ) -> Inputs:
+        """Those that were due again by `now` are repeated, as is the hashing of data."""
+        by_name = {rehearsal_of(run): run for run in runs}
+        if by_name.keys().isdisjoint(asked) and not self.may_read_unheard(runs):
+            return {}
+        for name, run in by_name.items():
+            if self._rehearsals.get(name, ("", -1))[1] < now:
+                content, began = hashlib.sha256(), time.monotonic()
+                try:
+                    numbers = rehearse(run, self._resources, self._device)
+                    _Pickler(SimpleNamespace(write=content.update)).dump(numbers)
+                except Exception:  # Training reports it, or will have fetched what was missing.
+                    self._rehearsals.pop(name, None)
+                    continue
+                due = began + (time.monotonic() - began) / HASHING_SHARE
+                self._rehearsals[name] = content.hexdigest()[:32] if numbers else UNSURE, due
+        return {name: self._rehearsals.get(name, [UNSURE])[0] for name in by_name}
 
     def _unread(self, runs: Sequence[RunSpec]) -> Inputs:
         """What no hook sees: compiled code and loader processes read a problem's data."""
@@ -91,7 +121,7 @@ def data_hash(problem: Problem) -> str:
             rows = list(range(start, min(start + EXAMPLES_AT_ONCE, len(split))))
             try:
                 _pickle(loader, rows, content.update)
-            except Exception:  # If it is the data's fault, training will say so.
+            except (Exception, SystemExit):  # If it is the data's fault, training will say so.
                 return UNSURE
             done, spent = done + len(rows), time.monotonic() - began
             if spent > MOST_HASHING_SECONDS / 10 and spent * total / done > MOST_HASHING_SECONDS:

@@ -3,6 +3,7 @@
 import inspect
 import random
 import sys
+import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -20,6 +21,7 @@ from optbench.plugins.importer import is_plugin_code
 from optbench.problems.contract import Problem
 
 DEPTH, ITEMS = 4, 16
+_CLOCKS = {clock: clock() for clock in (time.time, time.monotonic, time.perf_counter)}
 _TRAINED: WeakSet[torch.UntypedStorage] = WeakSet()
 
 
@@ -85,6 +87,29 @@ def _home_of(value: Any) -> str:
     if issubclass(type(value), ModuleType):
         return str(vars(value).get("__name__"))
     return str(value.__module__) if issubclass(type(value), type | FunctionType) else ""
+
+
+def numbers_held(holders: Iterable[Any], files: Collection[str]) -> Iterator[Any]:
+    """The tensors, arrays and numbers in these and in the globals of some plugins' `files`."""
+    modules = {x.__file__: x for x in [*sys.modules.values()] if is_plugin_code(x)}
+    own = [x for file in files for _, x in _attributes(modules.get(file))]
+    waiting, seen = deque([*holders, *own]), dict[int, Any]()
+    while waiting:
+        if isinstance(value := waiting.popleft(), int | float | complex | np.generic | bytes):
+            if type(value) is not float or not any(
+                x <= value <= now() for now, x in _CLOCKS.items()
+            ):
+                yield value
+        elif id(value) not in seen:
+            seen[id(value)] = value
+            if isinstance(value, torch.Tensor | np.ndarray):
+                yield value
+            elif isinstance(value, dict | list | deque | tuple):
+                waiting += dict.values(value) if isinstance(value, dict) else value
+            elif isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+                waiting += vars(value).values()
+            else:
+                waiting += _inside(value, "")
 
 
 def claim_weights(params: Iterable[torch.Tensor]) -> bool:

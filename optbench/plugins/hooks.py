@@ -11,12 +11,15 @@ from typing import Any, Literal, Protocol
 from weakref import WeakSet
 
 import safetensors.torch
+import torch
 
 # `unseen` is a subprocess or a connection: what comes back from one cannot be checked.
 # `named` is a file that compiled code may be about to read, or to write.
 Access = Literal["file", "folder", "variable", "library", "output", "unseen", "named"]
 
-# Compiled code opens these, where no hook sees it.
+CTYPES = "_ctypes"
+
+# Compiled code opens these, where no hook sees it, and perhaps too late for a rehearsal to.
 UNHEARD = (
     *(".safetensors", ".h5", ".hdf5", ".nc", ".parquet", ".arrow", ".feather"),
     *(".onnx", ".gguf", ".model"),
@@ -82,6 +85,7 @@ def _install() -> None:
     os.environ.__class__ = _Environment
     for module in safetensors, safetensors.torch:
         vars(module)["safe_open"] = _telling(module.safe_open)
+    torch.from_file = _telling(torch.from_file)
     os.fspath = _naming(os.fspath)
 
 
@@ -92,6 +96,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             tell("file", path)
         if flags & (os.O_WRONLY | os.O_RDWR):
             tell("output", path)
+    elif event == "ctypes.dlsym":
+        tell("library", CTYPES)
     elif event in _EVENTS:
         access, place = _EVENTS[event]
         tell(access, "." if access == "folder" and arguments[0] is None else arguments[place])

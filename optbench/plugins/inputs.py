@@ -17,7 +17,14 @@ from types import FrameType
 
 from torch.utils.data import Dataset
 
-from optbench.bundles.hashes import FOLDER, MISSING, file_hash, folder_hash, library_hash
+from optbench.bundles.hashes import (
+    FOLDER,
+    MISSING,
+    file_hash,
+    folder_hash,
+    is_compiled,
+    library_hash,
+)
 from optbench.bundles.sources import SHARED, Sources, texts_in
 from optbench.plugins import hooks
 from optbench.results.inputs import PINNED, UNSURE, Inputs, joined
@@ -61,6 +68,18 @@ class InputLog:
         plugins = [self._by_source[each] for each in sources]
         inputs, pins = joined(*map(self._of, plugins)), joined(*map(self._pins_of, plugins))
         return pins | (inputs if len(inputs) <= MOST_INPUTS else {_UNSEEN: UNSURE})
+
+    def files_of(self, sources: Iterable[str]) -> list[str]:
+        return [str(file) for each in sorted(sources) for file in self._by_source[each].files]
+
+    def may_read_unheard(self, sources: Iterable[str]) -> bool:
+        """Whether these plugins use compiled code other than torch's and numpy's."""
+        read = {
+            name for each in sources for name in self._asked_by(self._by_source[each], self._read)
+        }
+        libraries = (name.removeprefix("library:") for name in read if name.startswith("library:"))
+        with hooks.muted():
+            return any(name == hooks.CTYPES or is_compiled(name) for name in libraries)
 
     def libraries_of(self, sources: Iterable[str]) -> set[str]:
         """Those that may keep these plugins' runs' state.

@@ -80,6 +80,7 @@ class Child:
         if setup.root and setup.is_bundle:
             os.chdir(setup.root)
         installation = fingerprint(revisions(self._device))
+        self._loaded_at = time.time()
         plugins = Registry() if setup.is_clean else Registry.load(setup.plugin_files, setup.root)
         resources = Resources(self._folders, plugins, setup.accelerates)
         resources.sign_of_life = self._should_pause
@@ -92,11 +93,11 @@ class Child:
             torch_settings=torch_settings(),
             installation=installation,
         )
-        inputs = RunInputs(resources, parts["loop"])
+        inputs = RunInputs(resources, parts["loop"], self._device)
         while True:
             request = self._requests.get()
             if isinstance(request, Check):
-                self._parent.send(_checked(request, inventory.plugins, inputs))
+                self._parent.send(self._check(request, inventory.plugins, inputs, resources))
             elif isinstance(request, Rest):
                 self._stack = None
                 clear(torch.device(self._device))
@@ -128,6 +129,28 @@ class Child:
             if self._scratch:
                 shutil.rmtree(self._scratch, ignore_errors=True)
             os._exit(0)
+
+    def _check(
+        self, request: Check, plugins: Plugins, inputs: RunInputs, resources: Resources
+    ) -> Inputs | Failed:
+        if any(run.plugins - plugins.sources for run in request.runs):
+            why = "\n".join(plugins.broken.values()) or "Its libraries or its data have changed."
+            cause = f"The code is not as it was when it was sent; send it again. {why}"
+            return Failed("error", cause)
+        if not request.goes_on:
+            self._stack = None  # A rehearsal needs its memory.
+        if request.job_id and inputs.is_outdated(request.job_id):
+            return Failed("outdated", "A plugin has changed, or something that it reads.")
+        # A plugin may still hold what compiled code read for it. A bundle was loaded for its job.
+        is_older = 0 <= request.job_seconds < time.time() - self._loaded_at
+        is_older &= not self._setup.is_bundle
+        if request.job_id and is_older and inputs.may_read_unheard(request.runs):
+            if not self._parked:
+                return Failed("outdated", "A plugin's compiled code may have read older files.")
+            self._loaded_at = time.time()
+            resources.renew_plugins()  # A new process would lose the parked runs.
+        self._spoke_at = 0
+        return inputs.present(request.runs, request.names)
 
     def _attempt(self, request: Train, resources: Resources) -> Paused | Failed:
         try:
@@ -197,15 +220,6 @@ class Child:
             self._spoke_at = time.monotonic()
             self._parent.send(Report())
         return self._pause_asked
-
-
-def _checked(request: Check, plugins: Plugins, inputs: RunInputs) -> Inputs | Failed:
-    if any(run.plugins - plugins.sources for run in request.runs):
-        why = "\n".join(plugins.broken.values()) or "Its libraries or its data have changed."
-        return Failed("error", f"The code is not as it was when it was sent; send it again. {why}")
-    if request.job_id and inputs.is_outdated(request.job_id):
-        return Failed("outdated", "A plugin has changed, or something that it reads.")
-    return inputs.present(request.runs, request.names)
 
 
 def _written(write: Callable[[int, Path], None], rows: list[int], like: Path) -> dict[int, Path]:

@@ -48,6 +48,10 @@ class Check:
     names: Collection[str]
     job_id: str | None
     """Their job, if the trainer should look for edits first."""
+    job_seconds: float
+    """How long ago that was submitted."""
+    goes_on: bool
+    """Whether they are the stack that is in memory."""
 
 
 @dataclass(frozen=True)

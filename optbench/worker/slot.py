@@ -257,7 +257,10 @@ class Slot:
             return recorder.is_wanted and not (recorder.is_lost or self.stopping.is_set())
 
         job_id = None if self.presence.identity.only_job else origin.job_id
-        question = Check([run.spec for run in held.runs], origin.inputs, job_id)
+        if not (goes_on := trainer.in_memory == position_of(held)):
+            trainer.in_memory = []
+        specs = [run.spec for run in held.runs]
+        question = Check(specs, origin.inputs, job_id, origin.seconds, goes_on)
         try:
             present = trainer.ask(question, self.service.settings.stall_seconds, keep_waiting)
         except TrainerDied as death:

@@ -20,7 +20,7 @@ import psutil
 from optbench.bundles.selection import plugin_files
 from optbench.settings import Settings
 from optbench.worker.devices import Device
-from optbench.worker.messages import Check, Inspect, Pause, Rest, Setup, Train
+from optbench.worker.messages import Check, Inspect, Pause, Report, Rest, Setup, Train
 
 if TYPE_CHECKING:  # slow to import, and trainers should start first
     from optbench.store.queue.leases import Checkpoint
@@ -96,7 +96,8 @@ class Trainer:
         self.send(question)
         while True:
             with suppress(TimeoutError):
-                return self.receive(0.2, stall_seconds)
+                if not isinstance(answer := self.receive(0.2, stall_seconds), Report):
+                    return answer
             if not keep_waiting():
                 self.kill()
                 raise TrainerDied("The trainer was stopped while it was still loading.")

@@ -14,7 +14,8 @@ from safetensors.torch import save_file
 from optbench.engine.inputs import RunInputs
 from optbench.engine.resources import Resources
 from optbench.plugins import Registry, inputs
-from optbench.results.inputs import UNSURE, pinned, still_hold
+from optbench.plugins.importer import is_plugin_code
+from optbench.results.inputs import UNSURE, pinned, rehearsal_of, still_hold, without_neighbours
 from optbench.spec.catalog.lookup import Catalog
 from optbench.spec.limits import Limits
 from optbench.spec.plan import make_plan
@@ -28,6 +29,7 @@ HERE = Path(__file__).parent
 def mine(params):
     {in_training}
     torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
+    return params and torch.optim.SGD(params, 1e-4)
 """
 
 
@@ -65,6 +67,7 @@ def is_reused(read, *plugins, root=None):
         ("open('mine/knobs.txt').close()", "mine/knobs.txt"),
         ("numpy.loadtxt(HERE / 'knobs.txt')", "mine/knobs.txt"),
         ("numpy.fromfile(HERE / 'knobs.txt', 'u1')", "mine/knobs.txt"),
+        ("torch.from_file(f'{HERE}/knobs.txt')", "mine/knobs.txt"),
         ("(HERE / 'optional.txt').exists()", "mine/optional.txt"),
         ("os.path.isfile('optional.txt')", "optional.txt"),
         ("glob.glob(f'{HERE}/*.txt')", "mine/more.txt"),
@@ -329,7 +332,8 @@ class Noisy(torch.utils.data.Dataset):
     def __getitem__(self, row): return {"x": torch.rand(2), "y": self.last * (row == 99)}
 @optbench.problem
 def mine():
-    return optbench.Problem(model=torch.nn.Identity, loss=print, train=Noisy())
+    loss = lambda net, batch: net(batch["x"]).sum()
+    return optbench.Problem(model=torch.nn.PReLU, loss=loss, train=Noisy())
 """
 
 
@@ -377,3 +381,73 @@ def test_data_that_is_read_as_it_trains_is_pinned_if_it_repeats(write, monkeypat
         write("value", value)
         seen |= pinned(trainer.of(runs)).items()
     assert len(seen) == pins
+
+
+COMPILED_READER = """
+import time, optbench, pyarrow.fs, torch
+BEGAN = time.time()
+def read(): return float(pyarrow.fs.LocalFileSystem().open_input_file("knobs").read())
+LATE = {at_import}
+class Net(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+        self.late, self.unset = {in_model}, torch.empty(9)
+class Mine(torch.optim.SGD):
+    def __init__(self, params, lr=0.1):
+        super().__init__(params, lr)
+        self.late = {{"rates": [{in_optimizer}]}}
+@optbench.problem
+def mine():
+    rows = torch.utils.data.TensorDataset(torch.rand(64, 1))
+    return optbench.Problem(
+        model=Net,
+        loss=lambda net, batch: net(batch[0]).square().mean() * {in_loss},
+        train=rows,
+        validation=rows,
+        evaluate=lambda net, batches: {{"loss": {in_evaluation}}},
+    )
+"""
+PLACES = "at_import", "in_model", "in_optimizer", "in_loss", "in_evaluation"
+
+
+def trainer_and_runs(plugin, *optimizers):
+    registry = Registry.load([plugin])
+    document = {"workload": {"problem": "mine"}, "optimizers": [*optimizers], "seeds": 2}
+    planned = make_plan(document, Catalog.of([registry.describe()]), Limits())[1]
+    return RunInputs(Resources(None, registry), "loop"), [each.spec for each in planned]
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_what_compiled_code_reads_shows_in_a_rehearsal(write, place):
+    code = COMPILED_READER.format(**dict.fromkeys(PLACES, 1) | {place: "read()"})
+    plugin, _ = write("mine.py", code), write("knobs", "1")
+    trainer, runs = trainer_and_runs(plugin, {"name": "Mine", "lr": [0.1, 0.2]})
+    read = without_neighbours(trainer.of(runs), runs[-1].model_dump(mode="json"))
+    assert not any("knobs" in name for name in read)
+    for knobs, is_same in {"1": True, "2": False}.items():
+        write("knobs", knobs)
+        trainer, runs = trainer_and_runs(plugin, {"name": "Mine", "lr": 0.2})
+        assert still_hold(read, trainer.present(runs, read)) == is_same
+
+
+def test_a_variable_that_c_reads_shows_in_a_rehearsal(write, monkeypatch):
+    reading = "ctypes.CDLL(None).atoi(ctypes.c_void_p(getenv(b'LAB_C')))"
+    code = COMPILED_READER.format(**dict.fromkeys(PLACES, 1) | {"in_optimizer": reading})
+    libc = "ctypes, torch\ngetenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_void_p"
+    plugin = write("mine.py", code.replace("pyarrow.fs, torch", libc))
+    monkeypatch.setenv("LAB_C", "1")
+    trainer, runs = trainer_and_runs(plugin, "Mine")
+    read = trainer.of(runs)
+    for value, is_same in {"1": True, "2": False}.items():
+        monkeypatch.setenv("LAB_C", value)
+        trainer, runs = trainer_and_runs(plugin, "Mine")
+        assert still_hold(read, trainer.present(runs, read)) == is_same
+
+
+def test_a_rehearsal_leaves_no_trace_in_a_plugins_globals(write):
+    code = COMPILED_READER.format(
+        **dict.fromkeys(PLACES, 1) | {"at_import": "[]", "in_loss": "(LATE.append(1) or 1)"}
+    )
+    trainer, runs = trainer_and_runs(write("mine.py", code), "Mine")
+    assert trainer.present(runs, [])[rehearsal_of(runs[0])] != UNSURE
+    assert [x.LATE for x in [*sys.modules.values()] if is_plugin_code(x)] == [[]]

@@ -6,6 +6,7 @@ from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import pytest
+from sqlalchemy import select
 
 from optbench.results.fleet import Inventory
 from optbench.service import Service
@@ -16,6 +17,7 @@ from optbench.store.queue.slots import SlotIdentity
 from optbench.store.queue.submissions import Submission, submit
 from optbench.store.reads.jobs import get_job
 from optbench.store.reads.overview import list_workers
+from optbench.store.tables import LinkRow, RunRow
 from optbench.worker.cores import Cores
 from optbench.worker.devices import Device
 from optbench.worker.messages import Check, Rest
@@ -91,5 +93,36 @@ def test_one_that_was_stopped_while_idle_is_not_given_the_hour_that_loading_gets
     trainer._process.send_signal(signal.SIGSTOP)
     patience = iter(range(50, -1, -1))
     with pytest.raises(TrainerDied, match="made no progress"):
-        trainer.ask(Check([], set(), None), 0.3, lambda: bool(next(patience)))
+        trainer.ask(Check([], set(), None, 0, False), 0.3, lambda: bool(next(patience)))
     assert not trainer.is_alive
+
+
+def test_a_file_that_compiled_code_read_at_import_is_read_again_for_a_new_job(service, tmp_path):
+    def train(rate):
+        knobs.write_text(rate)
+        spec = {"workload": {"function": "quartic", "steps": 2}, "optimizers": ["Mine"], "seeds": 1}
+        job = submit(service.db, Submission(local_user(service.db).name, spec), service.settings)
+        slot.drain()
+        assert get_job(service.db, job.id).state == "succeeded"
+        with service.db.read() as session:
+            run = session.scalars(
+                select(RunRow).join(LinkRow).where(LinkRow.job_id == job.id)
+            ).one()
+            return run.id, run.totals["summary"]["train_loss"]
+
+    (knobs := tmp_path / "knobs").write_text("0.01")
+    (plugin := tmp_path / "mine.py").write_text(
+        "import pyarrow.fs, torch\n"
+        f"RATE = float(pyarrow.fs.LocalFileSystem().open_input_file({str(knobs)!r}).read())\n"
+        "class Mine(torch.optim.SGD):\n"
+        "    def __init__(self, params): super().__init__(params, RATE)"
+    )
+    (trainer,) = start_trainers(service.settings, [Device("cpu", "seat")], [plugin])
+    slot = slot_of(service, trainer)
+    try:
+        slot.drain()
+        first, edited = train("0.01"), train("0.001")
+        assert first[1] != edited[1]
+        assert train("0.01") == first
+    finally:
+        slot.end_trainers()

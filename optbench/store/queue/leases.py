@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Double, bindparam, select, update
 from sqlalchemy.orm import Session
 
-from optbench.results.inputs import Inputs, joined
+from optbench.results.inputs import Inputs, joined, without_neighbours
 from optbench.results.progress import Outcome, RunProgress
 from optbench.store import chunks
 from optbench.store.database import Database, now
@@ -107,7 +107,7 @@ def commit(
             widths = sorted({*run.environment.get("stack_widths", ()), len(runs)})
             run.environment = run.environment | environment | {"stack_widths": widths}
             if inputs is not None:
-                run.inputs = joined(run.inputs or {}, inputs)
+                run.inputs = joined(run.inputs or {}, without_neighbours(inputs, run.spec))
             if reached.outcome:
                 _finish(run, reached.outcome)
                 run.weights = weights.get(run.id) if weights else None

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, aliased
 
 from optbench.results.inputs import Inputs, joined, still_hold
-from optbench.store.database import Database, batches
+from optbench.store.database import Database, batches, now
 from optbench.store.queue.job_state import settle
 from optbench.store.queue.links import relink, stands_in
 from optbench.store.queue.pins import pin_inputs
@@ -18,18 +18,22 @@ from optbench.store.tables import IS_LIVE, IS_OPEN, IS_QUEUED, JobRow, LeaseRow,
 class Origin(NamedTuple):
     job_id: str
     bundle: str | None
+    seconds: float
+    """Since the job was submitted."""
     inputs: set[str]
     """The names of what was read by the runs that might stand in for the lease's."""
 
 
 def origin_of(db: Database, fence: int) -> Origin | None:
     """Of a lease's runs. None once their job has been deleted."""
-    leased = select(JobRow.id, JobRow.bundle).join(LeaseRow, LeaseRow.job_id == JobRow.id)
+    leased = select(JobRow.id, JobRow.bundle, JobRow.created_at)
+    leased = leased.join(LeaseRow, LeaseRow.job_id == JobRow.id)
     with db.read() as session:
         if (job := session.execute(leased.where(LeaseRow.id == fence)).first()) is None:
             return None
         earlier = _earlier(session, RunRow.lease_id == fence)
-        return Origin(job.id, job.bundle, {name for _, inputs in earlier for name in inputs})
+        names = {name for _, inputs in earlier for name in inputs}
+        return Origin(job.id, job.bundle, now(session) - job.created_at, names)
 
 
 def has_rival(db: Database, fence: int) -> bool:
