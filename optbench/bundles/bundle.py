@@ -18,6 +18,8 @@ from optbench.spec.fields import digest
 MOST_FILES = 1000
 MOST_PLUGINS = 50
 LONGEST_NAME = 250
+# In the zip. No file that is sent is hidden.
+_LEFT_BEHIND = ".left-behind"
 # Paths that are never sent. The web editor uses this too, so it is also valid JavaScript.
 PRIVATE_PATH = (
     r"(^|/)(\.|(__pycache__|node_modules|site-packages|conda-meta)(/|$)|id_(rsa|dsa|ecdsa|ed25519))"
@@ -35,6 +37,8 @@ class Bundle:
     """By their paths, with `/` between folders."""
     plugins: tuple[str, ...]
     """The files to load, in order."""
+    left_behind: frozenset[str] = frozenset()
+    """Hashes of the names of what lay beside them."""
 
     @classmethod
     def of(cls, files: Mapping[str, bytes], plugins: Iterable[str] = ()) -> Self:
@@ -64,7 +68,7 @@ class Bundle:
     @cached_property
     def id(self) -> str:
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
-        return digest([hashes, self.plugins])
+        return digest([hashes, self.plugins, *sorted(self.left_behind)])
 
     @property
     def size(self) -> int:
@@ -75,13 +79,16 @@ class Bundle:
             archive.comment = json.dumps(self.plugins, ensure_ascii=False).encode()
             for name, content in sorted(self.files.items()):
                 archive.writestr(name, content)
+            if self.left_behind:
+                archive.writestr(_LEFT_BEHIND, " ".join(sorted(self.left_behind)))
         return file.getvalue()
 
     @classmethod
     def read(cls, file: Path) -> Self:
         with ZipFile(file) as archive:
             files = {name: archive.read(name) for name in archive.namelist()}
-            return cls(files, tuple(json.loads(archive.comment)))
+            left_behind = frozenset(files.pop(_LEFT_BEHIND, b"").decode().split())
+            return cls(files, tuple(json.loads(archive.comment)), left_behind)
 
     def unpack(self, folder: Path) -> list[Path]:
         """Returns the files to load."""

@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from optbench.bundles.bundle import MOST_FILES, Bundle, is_private, plugins_among
+from optbench.bundles.neighbours import left_behind
 from optbench.bundles.sources import Sources, texts_in
 from optbench.spec.errors import SpecError
 from optbench.spec.limits import Limits
@@ -40,7 +42,8 @@ def pack(paths: Sequence[Path], limits: Limits) -> Bundle:
     mend = f"leave out data such as {max(sizes, key=sizes.__getitem__)}, or name only the plugin"
     limits.require("max_bundle_bytes", sum(sizes.values()), "plugin", mend)
     contents = {name: file.read_bytes() for name, file in named.items()}
-    return Bundle.of(contents, (plugin.relative_to(root).as_posix() for plugin in plugins))
+    bundle = Bundle.of(contents, (plugin.relative_to(root).as_posix() for plugin in plugins))
+    return replace(bundle, left_behind=left_behind(bundle.files, root, here))
 
 
 def plugin_files(paths: Iterable[Path]) -> list[Path]:

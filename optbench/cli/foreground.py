@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def train_here(
 def _packed(plugins: Sequence[Path], limits: Limits) -> Bundle | None:
     """The code as it is now, for the job's paper.zip. What could not be sent still trains here."""
     try:
-        return pack(plugins, limits) if plugins else None
+        return replace(pack(plugins, limits), left_behind=frozenset()) if plugins else None
     except (SpecError, OSError):
         return None
 

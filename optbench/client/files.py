@@ -41,7 +41,9 @@ def bundle_parts(
         raise Invalid(str(error), 422) from None
     others = sorted(bundle.files.keys() - bundle.plugins)
     roles = dict.fromkeys(bundle.plugins, "plugin") | dict.fromkeys(others, "file")
-    return [(role, (name, bundle.files[name])) for name, role in roles.items()]
+    parts = [(role, (name, bundle.files[name])) for name, role in roles.items()]
+    left_behind = " ".join(bundle.left_behind).encode()
+    return [*parts, ("left_behind", ("hashes", left_behind))] if left_behind else parts
 
 
 def as_json(value: Any) -> bytes:

@@ -3,7 +3,7 @@
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -29,9 +29,9 @@ class Importer(MetaPathFinder):
     """Serves plugins' own modules. A plugin's folder never joins `sys.path`, where a stray
     `random.py` would reach every library in the process."""
 
-    def __init__(self, root: Path | None = None) -> None:
+    def __init__(self, root: Path | None = None, left_behind: Collection[str] = ()) -> None:
         self.plugins: list[Sources] = []
-        self.inputs = InputLog(self.plugins, root)
+        self.inputs = InputLog(self.plugins, root, left_behind)
         self._loading: Sources | None = None
 
     def install(self) -> None:

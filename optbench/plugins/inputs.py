@@ -25,6 +25,7 @@ from optbench.bundles.hashes import (
     is_compiled,
     library_hash,
 )
+from optbench.bundles.neighbours import NotSent, lacked
 from optbench.bundles.sources import SHARED, Sources, texts_in
 from optbench.plugins import hooks
 from optbench.results.inputs import PINNED, UNSURE, Inputs, joined
@@ -48,9 +49,11 @@ _MACHINES_VARIABLES = re.compile(
 class InputLog:
     """For the life of the process, since a plugin may keep what it read for its later runs."""
 
-    def __init__(self, plugins: Sequence[Sources], root: Path | None) -> None:
+    def __init__(
+        self, plugins: Sequence[Sources], root: Path | None, left_behind: Collection[str] = ()
+    ) -> None:
         """Paths under `root`, a bundle's folder, are named as if every bundle had the same one."""
-        self._plugins, self._root = plugins, root
+        self._plugins, self._root, self._left_behind = plugins, root, left_behind
         with hooks.muted():
             # As they were before any plugin ran, which is how the next process will find them.
             self._folder, self._variables = Path.cwd(), dict(os.environ)
@@ -101,6 +104,8 @@ class InputLog:
         kind, _, target = name.partition(":")
         with hooks.muted():
             match kind:
+                case "file" | "folder" if self._lacked(kind, Path(self._root or "", target)):
+                    return "not sent"
                 case "file":
                     return file_hash(Path(self._root or "", target))
                 case "folder":
@@ -159,6 +164,8 @@ class InputLog:
             self._note([library], f"library:{library}")
 
     def hear(self, access: hooks.Access, target: str, frame: FrameType) -> None:
+        if access in ("file", "folder"):
+            self._require_sent(access, Path(target), frame)
         is_sure, access = access != "named", "file" if access == "named" else access
         is_file = access in ("file", "folder", "output")
         if (is_file and target.startswith(_NOT_FILES)) or not (
@@ -178,13 +185,30 @@ class InputLog:
             if is_sure and self._is_users(access, target, readers, frame):
                 self._pin(readers, name)
 
+    def _require_sent(self, access: hooks.Access, path: Path, frame: FrameType) -> None:
+        """Or a plugin might quietly do without what it has at home."""
+        if not ((lack := self._lacked(access, path)) and path.absolute() not in self._outputs):
+            return
+        makes_it = any(each.f_code is os.makedirs.__code__ for _, each in _callers(frame))
+        is_excused = makes_it or _is_loading(self._known_libraries(), frame)
+        # As for an output, since a data set's own reading counts here too.
+        if self._readers("output", frame) and not is_excused:
+            raise NotSent(lack)
+
+    def _lacked(self, kind: str, path: Path) -> str | None:
+        if not (self._root and self._left_behind):
+            return None
+        return lacked(path, kind == "folder", self._root, self._left_behind)
+
+    def _known_libraries(self) -> set[str]:
+        return self._libraries.union(*(plugin.libraries for plugin in self._plugins))
+
     def _is_users(
         self, access: hooks.Access, target: str, readers: set[str], frame: FrameType
     ) -> bool:
         """A library's own business is left out, and so is where this machine keeps things."""
-        if libraries := readers & self._libraries.union(*(x.libraries for x in self._plugins)):
-            loading = (name for name, each in _callers(frame) if each.f_code.co_name == "<module>")
-            is_loading = not libraries.isdisjoint(name.partition(".")[0] for name in loading)
+        if libraries := readers & self._known_libraries():
+            is_loading = _is_loading(libraries, frame)
             return access == "file" and not is_loading and file_hash(Path(target)) != MISSING
         if access == "variable":
             is_path = self._variables.get(target, "").startswith("/")
@@ -259,7 +283,7 @@ class InputLog:
     def _readers(self, access: hooks.Access, frame: FrameType) -> set[str]:
         """The plugins' files and libraries on the stack, unless it is asked for someone else."""
         readers: set[str] = set()
-        libraries = self._libraries.union(*(plugin.libraries for plugin in self._plugins))
+        libraries = self._known_libraries()
         files = {str(file) for plugin in self._plugins for file in plugin.files}
         asker = ""
         for module, each in _callers(frame):
@@ -287,6 +311,11 @@ def _callers(frame: FrameType | None) -> Iterator[tuple[str, FrameType]]:
         if module != hooks.__name__ and frame.f_code.co_name != "find_spec":
             yield module, frame
         frame = frame.f_back
+
+
+def _is_loading(libraries: set[str], frame: FrameType) -> bool:
+    loading = (name for name, each in _callers(frame) if each.f_code.co_name == "<module>")
+    return not libraries.isdisjoint(name.partition(".")[0] for name in loading)
 
 
 def _is_anothers(access: hooks.Access, asker: str, module: str, frame: FrameType) -> bool:

@@ -5,7 +5,7 @@ import inspect
 import random
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
 from operator import attrgetter
@@ -49,27 +49,29 @@ class PluginError(Exception):
 class Registry:
     """A plugin that fails to load is described as `broken`, and costs the others nothing."""
 
-    def __init__(self, root: Path | None = None) -> None:
-        self._importer = Importer(root)
+    def __init__(self, root: Path | None = None, left_behind: Collection[str] = ()) -> None:
+        self._importer = Importer(root, left_behind)
         self.inputs = self._importer.inputs
         self._description = Plugins()
         self._taken: dict[Registration, tuple[Any, str]] = {}
         self._optimizers: dict[str, Signature] = {}
         self._models: dict[str, Signature] = {}
         self._problems: dict[str, Signature] = {}
-        self._origin: tuple[Sequence[Path], Path | None] = (), None
+        self._origin: tuple[Sequence[Path], Path | None, Collection[str]] = (), None, ()
         self._datasets: dict[str, RawData] = {}
         self.stateful: set[str] = set()
         """The libraries that have been seen to keep runs' state in their globals."""
 
     @classmethod
-    def load(cls, files: Sequence[Path], root: Path | None = None) -> Self:
+    def load(
+        cls, files: Sequence[Path], root: Path | None = None, left_behind: Collection[str] = ()
+    ) -> Self:
         """Load these files, and the `optbench.plugins` entry points of installed packages.
 
-        `root` is the folder of the bundle that they came in, if they did.
+        `root` and `left_behind` are those of the bundle that they came in, if they did.
         """
-        registry = cls(root)
-        registry._origin = files, root
+        registry = cls(root, left_behind)
+        registry._origin = files, root, left_behind
         registry._importer.install()
         for path in dict.fromkeys(Path(file).resolve() for file in files):
             with registry._guard(path.name):

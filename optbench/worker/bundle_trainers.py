@@ -42,7 +42,8 @@ class BundleTrainer(Trainer):
         files = bundle.unpack(root := Path(self._copy.name).resolve())
         names = {file.name for file in files}
         files += [file for file in setup.plugin_files if file.name not in names]
-        self.begin(replace(setup, plugin_files=tuple(files), root=root, is_bundle=True))
+        setup = replace(setup, root=root, is_bundle=True, left_behind=bundle.left_behind)
+        self.begin(replace(setup, plugin_files=tuple(files)))
 
     def kill(self) -> None:
         super().kill()

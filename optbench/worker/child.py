@@ -81,7 +81,8 @@ class Child:
             os.chdir(setup.root)
         installation = fingerprint(revisions(self._device))
         self._loaded_at = time.time()
-        plugins = Registry() if setup.is_clean else Registry.load(setup.plugin_files, setup.root)
+        origin = setup.plugin_files, setup.root, setup.left_behind
+        plugins = Registry() if setup.is_clean else Registry.load(*origin)
         resources = Resources(self._folders, plugins, setup.accelerates)
         resources.sign_of_life = self._should_pause
         inventory = Inventory(

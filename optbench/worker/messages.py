@@ -27,6 +27,8 @@ class Setup:
     """The folder that plugins were copied to, whose own name must not matter."""
     is_bundle: bool = False
     """Whether that is a bundle's, and so the folder to work in."""
+    left_behind: frozenset[str] = frozenset()
+    """The bundle's."""
     is_clean: bool = False
     """Whether it loads no plugin, not even an installed one."""
 

@@ -113,3 +113,41 @@ def test_whatever_is_accepted_unpacks_inside_its_folder(tmp_path_factory, names)
         Bundle.of(dict.fromkeys(names, b"") | {"mine.py": MINE.encode()}).unpack(outer / "copy")
         files = [path for path in outer.rglob("*") if path.is_file()]
         assert {str(path.relative_to(outer / "copy")) for path in files} == {*names, "mine.py"}
+
+
+@pytest.mark.parametrize(
+    ("doing", "named"),
+    [
+        ("(HERE / 'big.bin').exists()", "'big.bin'"),
+        ("os.path.isfile('rates' + str(1))", "'rates1'"),
+        ("with contextlib.suppress(Exception): open(f'set{1}/deep/a')", "'set1'"),
+        ("(HERE.parent / f'up{1}').exists(), '..'", "'../up1'"),
+        ("[*HERE.glob('*.bin')]", "the folder ./"),
+        ("os.listdir()", "the folder ./"),
+        (
+            "class D(torch.utils.data.Dataset):\n"
+            " def __getitem__(self, i): open(f'rates{i}')\nD()[1]",
+            "'rates1'",
+        ),
+        ("assert [*HERE.glob('*.csv')]", None),
+        ("os.path.exists('nowhere'), os.path.exists('.env')", None),
+        ("open(f'rates{1}', 'w').close(); open(f'rates{1}').close()", None),
+        ("os.makedirs(f'set{1}/logs', exist_ok=True)", None),
+    ],
+)
+def test_code_that_looks_for_what_was_left_behind_fails(
+    packed, tmp_path, monkeypatch, doing, named
+):
+    code = f"import contextlib, os, pathlib\n{MINE}HERE = pathlib.Path(__file__).parent\n{doing}"
+    files = dict.fromkeys(["rates1", "set1/deep/a", "../up1", "a.csv", ".env"], "")
+    bundle = packed(files | {"mine.py": code, "big.bin": "x" * (2**20 + 1)}, "mine.py")
+    (archive := tmp_path / "bundle.zip").write_bytes(bundle.zipped())
+    assert Bundle.read(archive) == bundle
+    plugins = bundle.unpack(root := tmp_path / "worker" / "copy")
+    monkeypatch.chdir(root)
+    broken = Registry.load(plugins, root, bundle.left_behind).describe().broken
+    assert f"{named}, which the sender has" in broken["mine.py"] if named else not broken
+
+
+def test_a_bundle_that_was_stored_without_its_neighbours_keeps_its_id():
+    assert Bundle.of({"mine.py": MINE.encode()}).id == "046a727194900102637e00e1b4cd6cd7"

@@ -121,3 +121,19 @@ def test_another_worker_goes_on_from_the_bundle_when_one_is_killed(cluster, tmp_
         survived, undisturbed = (cluster.results({"id": each.id})[0] for each in (job, copy))
     assert "restarted" not in survived["environment"]
     assert survived["series"] == undisturbed["series"]
+
+
+def test_a_run_fails_for_a_file_that_was_left_behind_and_for_no_other(cluster, tmp_path):
+    fallback = "pathlib.Path(__file__).with_name('extra' + str(1)).exists()"
+    plugin = write_muon(folder := tmp_path / "lab", fallback, 2)
+
+    def run_beside(name):
+        (folder / name).touch()
+        job = client.submit({"workload": ONE_STEP, "optimizers": ["Muon"]}, plugins=[plugin])
+        return job.wait(300, progress=False).runs()[0]
+
+    with client_of(cluster) as client:
+        assert run_beside("notes.txt").summary["point"] == [2]
+        assert run_beside("more-notes.txt").cached
+        with pytest.raises(optbench.client.JobFailed, match="'extra1', which the sender has"):
+            run_beside("extra1")

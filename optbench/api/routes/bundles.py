@@ -1,6 +1,7 @@
 """Code that travels with a job. The API stores it and never imports it."""
 
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from typing import Annotated, cast
 
 import anyio
@@ -57,16 +58,19 @@ async def _received(request: Request, limits: Limits) -> Bundle:
         raise SpecError("", _MEND)
     body = cast(AsyncGenerator[bytes], body_within(request, limits, "max_bundle_bytes"))
     try:
-        form = await MultiPartParser(request.headers, body, max_files=MOST_FILES).parse()
+        form = await MultiPartParser(request.headers, body, max_files=MOST_FILES + 1).parse()
     except MultiPartException as error:
         raise SpecError("", f"{error.message.rstrip('.')}; {_MEND}") from None
     try:
-        files, plugins = {}, []
+        files, plugins, left_behind = {}, [], frozenset[str]()
         for role, part in form.multi_items():
-            if role not in ("plugin", "file") or not isinstance(part, UploadFile):
+            if role not in ("plugin", "file", "left_behind") or not isinstance(part, UploadFile):
                 raise SpecError("", _MEND)
+            if role == "left_behind":
+                left_behind = frozenset((await part.read()).decode(errors="replace").split())
+                continue
             files[name := part.filename or ""] = await part.read()
             plugins += [name] * (role == "plugin")
     finally:
         await form.close()
-    return await run_in_threadpool(Bundle.of, files, plugins)
+    return replace(await run_in_threadpool(Bundle.of, files, plugins), left_behind=left_behind)
