@@ -35,6 +35,10 @@ RIVAL_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
+def _has_plugins(inventory: Inventory) -> bool:
+    return bool(inventory.plugins.names or inventory.plugins.broken)
+
+
 @dataclass(eq=False)
 class Slot:
     service: Service
@@ -47,6 +51,8 @@ class Slot:
     turn: threading.Lock = field(default_factory=threading.Lock)
     clean_trainer: Trainer | None = None
     """For built-in runs, where `trainer` has plugins: those can change torch, and so a baseline."""
+    spare: Trainer | None = None
+    """It imports torch ahead of time, to become that."""
     last_used: Trainer | None = None
     parked: frozenset[int] = frozenset()
     is_called: bool = False
@@ -68,7 +74,7 @@ class Slot:
         return has_drained
 
     def end_trainers(self) -> None:
-        for trainer in filter(None, [self.trainer, self.clean_trainer]):
+        for trainer in filter(None, [self.trainer, self.clean_trainer, self.spare]):
             trainer.kill()
 
     def has_idled(self, seconds: float) -> bool:
@@ -82,6 +88,8 @@ class Slot:
             held = claim(self.service.db, self.presence.claimant(inventory)) if is_seated else None
             self._wake_another(inventory, leaves_work=bool(held and held.leaves_work))
             if held is None:
+                if _has_plugins(inventory) and not self.presence.identity.only_job:
+                    self.spare = self.spare or (None if self.clean_trainer else Trainer())
                 return False
             self.idle = None
             self.parked |= {held.parked_run} if held.parked_run else set()
@@ -167,10 +175,14 @@ class Slot:
             return Failed("storage", f"The artifact store or this disk failed: {error}")
 
     def _clean(self, inventory: Inventory) -> Trainer:
-        if not (inventory.plugins.names or inventory.plugins.broken):
+        if not _has_plugins(inventory):
             return self.trainer
         if not (self.clean_trainer and self.clean_trainer.is_alive):
-            self.clean_trainer = Trainer().begin(replace(self.trainer.setup, is_clean=True))
+            spare, self.spare = (
+                self.spare if self.spare and self.spare.is_alive else Trainer(),
+                None,
+            )
+            self.clean_trainer = spare.begin(replace(self.trainer.setup, is_clean=True))
         return self.clean_trainer
 
     def _trainer_for(self, held: Claim, bundle: str | None) -> AbstractContextManager[Trainer]:

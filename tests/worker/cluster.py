@@ -122,7 +122,7 @@ def slot_of(worker):
 
 
 def trainers_of(worker):
-    """One with plugins has a second, once it has trained a built-in run."""
+    """One with plugins has a second, once it has been idle or has trained a built-in run."""
     return children_of(worker.pid)
 
 

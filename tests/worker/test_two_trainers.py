@@ -56,7 +56,10 @@ def test_the_second_is_kept_between_jobs_until_a_library_changes(service, tmp_pa
     (trainer,) = start_trainers(service.settings, [Device("cpu", "seat")], [plugin])
     slot = slot_of(service, trainer)
     try:
-        first = trainer_of("sgd")
+        slot.drain()
+        spare = slot.spare
+        assert (first := trainer_of("sgd")) is spare
+        assert slot.spare is None
         assert trainer_of("Mine") is trainer is not first
         assert trainer_of("adam") is first
 
