@@ -126,3 +126,17 @@ def test_two_searches_of_one_space_seldom_have_a_winner():
     # At a true 6%, 100 jobs stay under 12%. The seeds alone would name one in most of them.
     assert twins.false_winners() < 0.12
     assert twins.found(6 * twins.noise) > 0.8
+
+
+def test_without_a_race_no_part_of_a_step_is_put_down_to_noise():
+    def outcome(run):
+        if run.phase == "search":
+            return accuracy(0.7 - 0.2 * run.varied["lr"])
+        return accuracy(0.7 + (run.label == "a") * run.spec.seed / 100)
+
+    entries = {label: {"lr": {"uniform": [0.01, 1]}} for label in "ab"}
+    [result] = compared(entries, outcome, tune={"budget": 8, "race": 0}).workloads
+    best, second, *_ = (each.varied["lr"] for each in result.robustness[0].configurations)
+    of_a_run = np.std(range(5), ddof=1) / 100 / math.sqrt(2)
+    half_a_step = 0.2 * (second - best) / 2
+    assert result.pairs[0].search_luck == pytest.approx(math.hypot(of_a_run, half_a_step))

@@ -53,18 +53,16 @@ def with_luck(
         most = min(room(contender), room(other))
         finalists = table(contender.finalists.values())
         seeds = min(map(len, finalists), default=1)
-
-        def deviation(rows: list[list[float]]) -> float:
-            raced = residual_std([row[:seeds] for row in rows])
-            return of_a_run if raced is None else raced
-
+        finalists = [row[:seeds] for row in finalists]
         best = finalists[: contender.entry.axes + 1]
         steps = max(len(best) - 1, 1)
         width = min(_range(best), most)
-        by_noise = deviation(best) * math.sqrt(NOISE_IN_A_STEP * steps / seeds)
+        # Without a race, nothing shows how much of that is noise.
+        by_noise = (residual_std(best) or 0) * math.sqrt(NOISE_IN_A_STEP * steps / seeds)
         step = math.sqrt(max(width - by_noise, 0)) * math.sqrt(width + by_noise) / steps
         # A finalist that stumbles on a seed has lost the race, and says little of the others.
-        noise = min(deviation(finalists), 2 * of_a_run) / math.sqrt(seeds)
+        raced = residual_std(finalists)
+        noise = (of_a_run if raced is None else min(raced, 2 * of_a_run)) / math.sqrt(seeds)
         return min(noise, most), SHARE_OF_A_STEP * step * _steps_away(contender)
 
     by_kind = zip(shortfalls(leader), shortfalls(other), strict=True)
