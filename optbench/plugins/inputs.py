@@ -40,7 +40,7 @@ _PATHS = ("file:", "folder:")
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 # These read on their own account, even where a plugin has set them off.
 _IMPORT_SYSTEM = ("importlib._bootstrap", "importlib.metadata", "linecache")
-_COMPILERS = ("torch._dynamo", "torch._inductor", "triton")
+_COMPILERS = ("torch._dynamo", "torch._inductor", "triton", "optbench.kernels")
 _MACHINES_VARIABLES = re.compile(
     r"^(SLURM|PBS|LSB|CUDA|NVIDIA|OMP|MKL|LC)_|RANK$|^(USER|LOGNAME|HOSTNAME|LANG|TERM|COLUMNS|LINES)$"
 )

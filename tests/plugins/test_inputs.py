@@ -1,5 +1,6 @@
 """A run stands in for another only while all that its plugin read is the same."""
 
+import ctypes
 import os
 import sys
 from collections import OrderedDict
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from llvmlite import binding
 from safetensors.torch import save_file
 
 from optbench.engine.inputs import RunInputs
@@ -112,6 +114,17 @@ def plugin_that(write, in_training, at_import="", path="mine/mine.py"):
 
 def test_what_torch_reads_for_itself_is_no_input(write):
     assert trained(plugin_that(write, "pass"))[1] == {}
+
+
+def test_our_kernels_compiling_inside_a_forward_pass_is_no_input(write, monkeypatch):
+    def through_ctypes():  # as llvmlite does at its first call in a process
+        return ctypes.CDLL(None).getpid and initialize()
+
+    initialize = binding.initialize_native_target
+    monkeypatch.setattr(binding, "initialize_native_target", through_ctypes)
+    compiles = "Launch(lambda p, x: p.clear(x), torch.ones(1, 1, 1))"
+    plugin = plugin_that(write, compiles, "from optbench.kernels.cpu.launch import Launch")
+    assert trained(plugin)[1] == {}
 
 
 def test_a_variables_value_is_not_kept(write, monkeypatch):
