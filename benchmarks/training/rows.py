@@ -160,7 +160,7 @@ OWN_CODE = {
     ),
     **_rows_of(
         "untuned",
-        {"MADGRAD": 3e-4, "SM3": 1e-2, "DoG": 0.3},
+        {"MADGRAD": 3e-4, "SM3": 1e-2, "DoG": 0.1},
         DIGITS | {"model": "row_gru"},
         OWN_CNN | {"model": "small_densenet"},
     ),

@@ -110,7 +110,7 @@ class SM3(Optimizer):
 class DoG(Optimizer):
     """Distance over gradients (Ivgi, Hinder and Carmon, 2023). `lr` scales the derived step size.
 
-    Sensible rates: 0.3 to 3.
+    Sensible rates: 0.1 to 1.
     """
 
     def __init__(self, params, lr=1.0, reps_rel=1e-4, eps=1e-8):
