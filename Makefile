@@ -10,9 +10,8 @@ demo: install
 
 install: .venv/installed
 
-# Many tests wait for a lease or a timer, so even two cores keep three processes busy.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -ra
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -ra
 
 test-gpu: .venv/installed-dev
 	$(BIN)/pytest -m gpu
