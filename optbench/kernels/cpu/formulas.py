@@ -150,7 +150,7 @@ class _Writer:
 
     def write(self, stored: Sequence[int]) -> None:
         targets = [(place, self._next(POINTER)) for place in stored]
-        for run in self._loop(INT64(0), self._runs, 1):
+        for run in self._p.steps(INT64(0), self._runs, 1):
             known: dict[int, Vector] = {}
             for depth in range(max(self._depths) + 1):
                 places = [at for at, each in enumerate(self._depths) if each == depth]
@@ -203,22 +203,8 @@ class _Writer:
         builder, lanes = self._builder, self._p.lanes
         start = builder.mul(run, self._size)
         rest = builder.add(start, builder.and_(self._size, INT64(-lanes)))
-        yield from ((first, lanes) for first in self._loop(start, rest, lanes))
-        yield from ((first, 1) for first in self._loop(rest, builder.add(start, self._size), 1))
-
-    def _loop(self, start: ir.Value, stop: ir.Value, step: int) -> Iterator[ir.Value]:
-        builder, before = self._builder, self._builder.block
-        test, body, after = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        counter = builder.phi(INT64)
-        counter.add_incoming(start, before)
-        builder.cbranch(builder.icmp_signed("<", counter, stop), body, after)
-        builder.position_at_end(body)
-        yield counter
-        counter.add_incoming(builder.add(counter, INT64(step)), builder.block)
-        builder.branch(test)
-        builder.position_at_end(after)
+        yield from ((first, lanes) for first in self._p.steps(start, rest, lanes))
+        yield from ((first, 1) for first in self._p.steps(rest, builder.add(start, self._size), 1))
 
     def _at(self, pointer: ir.Value, element: ir.Value) -> ir.Value:
         return self._builder.gep(pointer, [element], source_etype=self._p.number)

@@ -107,8 +107,8 @@ def _traced(
     """
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER]), "kernel")
-    entry, take, work, end = (function.append_basic_block() for _ in range(4))
-    builder, (table,), dtype = ir.IRBuilder(entry), function.args, layouts[0][0]
+    builder = ir.IRBuilder(function.append_basic_block())
+    (table,), dtype = function.args, layouts[0][0]
     program = Program(builder, ELEMENTS[dtype], target.lanes(dtype), target.registers)
 
     def cell(place: int) -> ir.Value:
@@ -120,22 +120,12 @@ def _traced(
         builder.udiv(builder.mul(total, share), threads)
         for share in (thread, builder.add(thread, INT64(1)))
     )
-    builder.branch(take)
-    builder.position_at_end(take)
-    taken = builder.phi(INT64)
-    taken.add_incoming(start, entry)
-    builder.cbranch(builder.icmp_signed("<", taken, stop), work, end)
-
-    builder.position_at_end(work)
-    columns = builder.load(cell(COLUMNS), typ=INT64)
-    i, j = builder.udiv(taken, columns), builder.urem(taken, columns)
-    numbers = (builder.load(cell(place), typ=INT64) for place in count(len(HEADER)))
-    operands = [Operand(*islice(numbers, len(Operand._fields))) for _ in layouts]
-    kernel(program, *map(partial(_entry, program, i, j), operands, layouts), **constants)
-    taken.add_incoming(builder.add(taken, INT64(1)), builder.block)
-    builder.branch(take)
-
-    builder.position_at_end(end)
+    for taken in program.steps(start, stop, 1):
+        columns = builder.load(cell(COLUMNS), typ=INT64)
+        i, j = builder.udiv(taken, columns), builder.urem(taken, columns)
+        numbers = (builder.load(cell(place), typ=INT64) for place in count(len(HEADER)))
+        operands = [Operand(*islice(numbers, len(Operand._fields))) for _ in layouts]
+        kernel(program, *map(partial(_entry, program, i, j), operands, layouts), **constants)
     builder.ret_void()
     return module
 

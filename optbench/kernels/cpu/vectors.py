@@ -228,6 +228,21 @@ class Program:
         builder.cbranch(builder.icmp_signed("<", following, INT64(count)), body, after)
         builder.position_at_end(after)
 
+    def steps(self, start: ir.Value, stop: ir.Value, step: int) -> Iterator[ir.Value]:
+        """As `loop`, between bounds that only the running kernel knows. It indexes no array."""
+        builder, before = self.builder, self.builder.block
+        test, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        counter = builder.phi(INT64)
+        counter.add_incoming(start, before)
+        builder.cbranch(builder.icmp_signed("<", counter, stop), body, after)
+        builder.position_at_end(body)
+        yield counter
+        counter.add_incoming(builder.add(counter, INT64(step)), builder.block)
+        builder.branch(test)
+        builder.position_at_end(after)
+
     def loops(self, *counts: int) -> Iterator[tuple[Index, ...]]:
         """Nested, with the last one innermost."""
         if not counts:
