@@ -10,6 +10,11 @@ from torch import Tensor
 from optbench.results.progress import Outcome
 from optbench.spec.runs import Role
 
+# The weights times the examples of a step, from which more threads make it faster.
+THREADS_FROM = 2**20
+# The same where passes are replayed and have no convolutions, so that each call is short.
+DENSE_THREADS_FROM = 2**24
+
 
 class Unfit(Exception):
     """An accelerator cannot take these runs, or cannot go on. Its text tells the user why.

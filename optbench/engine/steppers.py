@@ -8,11 +8,8 @@ from torch import Tensor
 
 from optbench.engine.loop import Run
 from optbench.engine.passes.graphs import graphed_step
-from optbench.engine.protocols import Logged, Objective, Step, Update
+from optbench.engine.protocols import THREADS_FROM, Logged, Objective, Step, Update
 from optbench.engine.updates.own import layer_rates_of, step_of
-
-# The weights times the examples of a step, from which more threads make it faster.
-THREADS_FROM = 2**20
 
 
 class PlainStepper:

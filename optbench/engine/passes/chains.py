@@ -14,12 +14,10 @@ from optbench.engine.passes.base import FlatWeights
 from optbench.engine.passes.links import FullyConnected, links_of
 from optbench.engine.passes.losses import correct_counts, mean_losses
 from optbench.engine.passes.recorded import CACHED_EXAMPLES, MANY_INPUTS, RecordedPasses
-from optbench.engine.protocols import Unfit
+from optbench.engine.protocols import DENSE_THREADS_FROM, THREADS_FROM, Unfit
 from optbench.problems.examples import Batch, Examples
 from optbench.problems.supervised import Supervision
 
-# The weights times the examples of a step, from which more threads make it faster.
-THREADS_FROM_WITH_CONVOLUTIONS, THREADS_FROM = 2**20, 2**24
 USUAL_PIECE = 256
 
 
@@ -47,7 +45,7 @@ class ChainPasses(FlatWeights):
             if prod(example.shape) > MANY_INPUTS:
                 self._piece = min(self._piece, CACHED_EXAMPLES)
         is_dense = isinstance(self._links[0], FullyConnected)
-        least = THREADS_FROM if is_dense else THREADS_FROM_WITH_CONVOLUTIONS
+        least = DENSE_THREADS_FROM if is_dense else THREADS_FROM
         self.gains_from_threads = self.weights.numel() * self._order.size >= least
         self._done, self._has_passed = 0, False
         self._draw = self._order.draw(0)

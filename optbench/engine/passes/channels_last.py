@@ -15,8 +15,7 @@ from optbench.engine.lockstep.operations import is_random
 from optbench.engine.loop import Run
 from optbench.engine.passes.modules import ModulePasses, log_for, saved, tried
 from optbench.engine.passes.products import OneDNNProducts, gains_from_onednn
-from optbench.engine.protocols import Unfit
-from optbench.engine.steppers import THREADS_FROM
+from optbench.engine.protocols import THREADS_FROM, Unfit
 from optbench.kernels.cpu import pixels
 from optbench.kernels.cpu.pixels import Layers, Norm
 from optbench.logbook import Notepad

@@ -21,9 +21,6 @@ from optbench.plugins.importer import is_plugin_code
 
 Result = TypeVar("Result")
 
-# The `work_of` a replayed pass without convolutions, from which more threads make it faster.
-DENSE_THREADS_FROM = 2**24
-
 
 class ModulePasses(FlatWeights):
     """A subclass computes with stand-ins, and keeps the own modules' buffers up to date.

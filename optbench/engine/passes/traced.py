@@ -8,11 +8,10 @@ from torch import Tensor
 from optbench.engine.loop import Run
 from optbench.engine.passes.channels_last import arithmetic_for, gains_from_channels_last
 from optbench.engine.passes.lanes import Entries, Graph, Lane, ReplayedPasses
-from optbench.engine.passes.modules import DENSE_THREADS_FROM, tried, work_of
+from optbench.engine.passes.modules import tried, work_of
 from optbench.engine.passes.traces import trace
-from optbench.engine.protocols import Unfit
+from optbench.engine.protocols import DENSE_THREADS_FROM, THREADS_FROM, Unfit
 from optbench.engine.randomness import PYTHONS_AND_NUMPYS, Purpose
-from optbench.engine.steppers import THREADS_FROM
 
 # Above this, a pass without convolutions spends too little of its time in Python.
 MOST_WORK = 2**25

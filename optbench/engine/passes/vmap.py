@@ -19,7 +19,6 @@ from optbench.engine.loop import Run
 from optbench.engine.passes.batches import HeldBatches
 from optbench.engine.passes.ensemble import Ensemble, batched
 from optbench.engine.passes.modules import (
-    DENSE_THREADS_FROM,
     ModulePasses,
     dense,
     log_for,
@@ -29,7 +28,7 @@ from optbench.engine.passes.modules import (
 )
 from optbench.engine.passes.python_state import PythonState
 from optbench.engine.passes.traces import Trace, trace
-from optbench.engine.protocols import Unfit
+from optbench.engine.protocols import DENSE_THREADS_FROM, Unfit
 from optbench.engine.randomness import PYTHONS_AND_NUMPYS, Purpose, watch_host_generators
 from optbench.logbook import Notepad
 from optbench.spec.catalog.optimizers import OPTIMIZERS
